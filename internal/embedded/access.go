@@ -1,0 +1,142 @@
+package embedded
+
+import (
+	"bytes"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/big"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// AccessFile is the file in the data folder that holds an Access.
+const AccessFile = "clickhouse.json"
+
+// Database is where the embedded archive keeps its views.
+const Database = "archive"
+
+// Access is how to reach the embedded server. It is made once per data folder.
+type Access struct {
+	NativePort     int    `json:"native_port"`
+	HTTPPort       int    `json:"http_port"`
+	Password       string `json:"pgsilt_password"`
+	ReaderPassword string `json:"reader_password"`
+}
+
+// URL is the native address for the user that may write.
+func (a Access) URL() string {
+	return fmt.Sprintf("clickhouse://pgsilt:%s@%s/%s", a.Password, address(a.NativePort), Database)
+}
+
+// ReaderURL is the HTTP address for the read-only user.
+func (a Access) ReaderURL() string {
+	return fmt.Sprintf("http://reader:%s@%s/%s", a.ReaderPassword, address(a.HTTPPort), Database)
+}
+
+func address(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
+
+// Exists reports whether dir has ever held an embedded server.
+func Exists(dir string) bool { return exists(filepath.Join(dir, AccessFile)) }
+
+func loadAccess(dir string) (Access, error) {
+	var access Access
+	path := filepath.Join(dir, AccessFile)
+	content, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return newAccess(path)
+	}
+	if err != nil {
+		return access, err
+	}
+	if json.Unmarshal(content, &access) != nil {
+		return access, fmt.Errorf("%s is damaged; delete it to get new ports and passwords, the data stays", path)
+	}
+	return access, nil
+}
+
+func newAccess(path string) (Access, error) {
+	ports, err := freePorts(2)
+	if err != nil {
+		return Access{}, err
+	}
+	access := Access{NativePort: ports[0], HTTPPort: ports[1], Password: rand.Text(), ReaderPassword: rand.Text()}
+	content, err := json.MarshalIndent(access, "", "  ")
+	if err != nil {
+		return access, err
+	}
+	return access, writeFile(path, bytes.NewReader(append(content, '\n')))
+}
+
+// freePorts picks below the kernel's range for outgoing connections, which
+// could otherwise take a port while the server is down.
+func freePorts(n int) ([]int, error) {
+	var ports []int
+	for range 1000 {
+		offset, err := rand.Int(rand.Reader, big.NewInt(12000))
+		if err != nil {
+			return nil, err
+		}
+		port := 20000 + int(offset.Int64())
+		listener, err := net.Listen("tcp", address(port))
+		if err != nil {
+			continue
+		}
+		defer listener.Close()
+		if ports = append(ports, port); len(ports) == n {
+			return ports, nil
+		}
+	}
+	return nil, errors.New("no free port between 20000 and 32000")
+}
+
+// The query that launches the engine logs in as `default` with no password, so
+// that user may do nothing but start the listeners and idle.
+const usersXML = `<clickhouse>
+  <profiles>
+    <default/>
+    <reader>
+      <readonly>2</readonly>
+      <max_memory_usage>4000000000</max_memory_usage>
+      <max_execution_time>600</max_execution_time>
+      <constraints>
+        <max_memory_usage><min>1</min><max>4000000000</max></max_memory_usage>
+        <max_execution_time><min>1</min><max>600</max></max_execution_time>
+      </constraints>
+    </reader>
+  </profiles>
+  <users>
+    <default>
+      <password/><profile>default</profile><networks><ip>127.0.0.1</ip><ip>::1</ip></networks>
+      <grants><query>GRANT SYSTEM LISTEN ON *.*</query><query>GRANT SELECT ON system.numbers</query></grants>
+    </default>
+    <pgsilt>
+      <password_sha256_hex>%x</password_sha256_hex><profile>default</profile><networks><ip>127.0.0.1</ip></networks>
+    </pgsilt>
+    <reader>
+      <password_sha256_hex>%x</password_sha256_hex><profile>reader</profile><networks><ip>127.0.0.1</ip></networks>
+      <grants><query>GRANT SELECT, SHOW ON *.*</query><query>GRANT CREATE TEMPORARY TABLE ON *.*</query></grants>
+    </reader>
+  </users>
+</clickhouse>
+`
+
+const configXML = `<clickhouse>
+  <users_config>users.xml</users_config>
+  <timezone>UTC</timezone>
+</clickhouse>
+`
+
+func writeSettings(dir string, access Access) error {
+	users := fmt.Sprintf(usersXML, sha256.Sum256([]byte(access.Password)), sha256.Sum256([]byte(access.ReaderPassword)))
+	return errors.Join(
+		writeFile(filepath.Join(dir, "users.xml"), strings.NewReader(users)),
+		writeFile(filepath.Join(dir, "config.xml"), strings.NewReader(configXML)),
+	)
+}

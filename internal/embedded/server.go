@@ -1,0 +1,168 @@
+// Package embedded runs a real ClickHouse on loopback, in a second process.
+//
+// All the commands that use one data folder share one engine. Three file locks
+// arrange that, and the kernel releases each when its holder dies:
+//
+//	users.lock   shared by every user; the engine exits once it can take it alone
+//	engine.lock  held by the engine for as long as it lives
+//	start.lock   held by whoever is checking for an engine and launching one
+package embedded
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+const (
+	usersLock    = "users.lock"
+	engineLock   = "engine.lock"
+	startLock    = "start.lock"
+	engineFolder = "clickhouse"
+	pollEvery    = 5 * time.Millisecond
+)
+
+// Server is one user's hold on the engine.
+type Server struct {
+	Access
+	dir  string
+	hold *flock.Flock
+}
+
+// Start joins the engine that serves dir, launching it if there is none.
+func Start(ctx context.Context, dir string) (*Server, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(filepath.Join(dir, engineFolder), 0o700); err != nil {
+		return nil, fmt.Errorf("data_dir must be a folder that you can write to: %w", err)
+	}
+	s := &Server{dir: dir, hold: flock.New(filepath.Join(dir, usersLock))}
+	if _, err := s.hold.TryRLockContext(ctx, pollEvery); err != nil {
+		return nil, err
+	}
+	if err := s.Ensure(ctx); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Ensure launches the engine unless it is running.
+func (s *Server) Ensure(ctx context.Context) error {
+	starting := flock.New(filepath.Join(s.dir, startLock))
+	if _, err := starting.TryLockContext(ctx, pollEvery); err != nil {
+		return err
+	}
+	defer starting.Close()
+	var err error
+	if s.Access, err = loadAccess(s.dir); err != nil {
+		return err
+	}
+	if !s.free(engineLock) {
+		return s.awaitPorts(ctx, func() bool { return s.free(engineLock) })
+	}
+	return s.launch(ctx)
+}
+
+func (s *Server) launch(ctx context.Context) error {
+	for _, port := range []int{s.NativePort, s.HTTPPort} {
+		if listening(port) {
+			return fmt.Errorf("another program has the embedded ClickHouse's port %d; stop it, or change the port in %s",
+				port, filepath.Join(s.dir, AccessFile))
+		}
+	}
+	library, err := Library(ctx)
+	if err != nil {
+		return err
+	}
+	home := filepath.Join(s.dir, engineFolder)
+	// The engine offers its working folder as the database `default`.
+	empty := filepath.Join(home, "empty")
+	if err := errors.Join(writeSettings(home, s.Access), os.MkdirAll(empty, 0o700)); err != nil {
+		return err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	log, err := os.Create(s.logPath())
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	engine := exec.Command(self, engineArg, s.dir, library)
+	engine.Dir, engine.Stderr, engine.Env = empty, log, []string{"TZ=UTC"}
+	engine.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C is for the user, not the engine
+	if err := engine.Start(); err != nil {
+		return err
+	}
+	running, exited := context.WithCancel(context.Background())
+	go func() {
+		_ = engine.Wait() // its log has the cause
+		exited()
+	}()
+	return s.awaitPorts(ctx, func() bool { return running.Err() != nil })
+}
+
+func (s *Server) awaitPorts(ctx context.Context, dead func() bool) error {
+	for !listening(s.HTTPPort) { // the later of the two to open
+		if dead() {
+			log, _ := os.ReadFile(s.logPath())
+			return fmt.Errorf("the embedded ClickHouse stopped: %s", bytes.TrimSpace(log[:min(len(log), 2000)]))
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pollEvery):
+		}
+	}
+	return nil
+}
+
+func (s *Server) logPath() string { return filepath.Join(s.dir, engineFolder, "engine.log") }
+
+func listening(port int) bool {
+	conn, err := net.DialTimeout("tcp", address(port), time.Second)
+	return err == nil && conn.Close() == nil
+}
+
+// free reports whether nobody holds the named lock.
+func (s *Server) free(name string) bool {
+	lock := flock.New(filepath.Join(s.dir, name))
+	defer lock.Close()
+	got, _ := lock.TryLock()
+	return got
+}
+
+// shared reports whether other users hold the engine.
+func (s *Server) shared() bool {
+	if s.free(usersLock) {
+		return false
+	}
+	lock := flock.New(filepath.Join(s.dir, usersLock))
+	defer lock.Close()
+	got, _ := lock.TryRLock() // fails only against the engine, on its way out
+	return got
+}
+
+// Close lets go of the engine. The last user waits for it to exit, so that the
+// data folder is at rest when the command returns.
+func (s *Server) Close() {
+	_ = s.hold.Close() // exiting would release it too
+	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(pollEvery) {
+		if s.free(engineLock) || s.shared() {
+			return
+		}
+	}
+}

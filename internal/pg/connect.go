@@ -1,0 +1,183 @@
+// Package pg is pgsilt's way into PostgreSQL: sessions with pinned settings,
+// locks within a budget, and scans at a snapshot.
+package pg
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/pgsilt/pgsilt/internal/problem"
+)
+
+// Application is the application_name of every session.
+const Application = "pgsilt"
+
+// pinned overrides whatever the role or the database sets.
+var pinned = map[string]string{
+	"application_name": Application,
+	// Values read the same in every session.
+	"client_encoding":             "UTF8",
+	"timezone":                    "UTC",
+	"datestyle":                   "ISO, YMD",
+	"intervalstyle":               "postgres",
+	"bytea_output":                "hex",
+	"extra_float_digits":          "3",
+	"standard_conforming_strings": "on",
+	// A policy that would hide rows raises an error instead.
+	"row_security": "off",
+	// Two scans at one snapshot return rows in the same order.
+	"synchronize_seqscans":            "off",
+	"max_parallel_workers_per_gather": "0",
+	// A commit never waits for a standby while it holds locks.
+	"synchronous_commit":                  "local",
+	"default_transaction_isolation":       "read committed",
+	"default_transaction_read_only":       "off",
+	"statement_timeout":                   "0",
+	"lock_timeout":                        "0",
+	"idle_in_transaction_session_timeout": "0",
+	"jit":                                 "off",
+	// The server lets go of a dead machine's locks within a minute.
+	"tcp_keepalives_idle":     "30",
+	"tcp_keepalives_interval": "10",
+	"tcp_keepalives_count":    "3",
+}
+
+// Querier is a pool, a connection or a transaction.
+type Querier interface {
+	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+// DB is one PostgreSQL database.
+type DB struct {
+	*pgxpool.Pool
+	// Version is the server's major version.
+	Version int
+	// Budget is the longest that the application may be kept waiting.
+	Budget time.Duration
+	config *pgx.ConnConfig
+}
+
+// Open connects, and refuses a server that pgsilt cannot work with.
+func Open(ctx context.Context, url string, budget time.Duration, workers int) (*DB, error) {
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil { // its text may quote the password
+		return nil, problem.Usage("the PostgreSQL address cannot be read, or names a certificate file that cannot",
+			"write it as postgres://user:password@host:5432/database, with @ : / ? # % in the password percent-encoded")
+	}
+	db := &DB{Budget: budget, config: config.ConnConfig}
+	maps.DeleteFunc(db.config.RuntimeParams, func(name, _ string) bool { return pinned[strings.ToLower(name)] != "" })
+	maps.Copy(db.config.RuntimeParams, pinned)
+	if db.config.ConnectTimeout == 0 {
+		db.config.ConnectTimeout = 15 * time.Second
+	}
+	if err := db.probe(ctx); err != nil {
+		return nil, err
+	}
+	db.config.RuntimeParams["idle_session_timeout"] = "0"
+	if db.Version >= 17 {
+		db.config.RuntimeParams["transaction_timeout"] = "0"
+	}
+	config.MaxConns, config.MaxConnIdleTime = int32(workers+8), time.Minute
+	db.Pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+	return db, err
+}
+
+// Session opens a connection of its own, for state that must not return to the pool.
+func (db *DB) Session(ctx context.Context) (*pgx.Conn, error) {
+	return pgx.ConnectConfig(ctx, db.config)
+}
+
+// Replication opens a connection that speaks the replication protocol.
+func (db *DB) Replication(ctx context.Context) (*pgconn.PgConn, error) {
+	config := db.config.Config.Copy()
+	config.RuntimeParams["replication"] = "database"
+	return pgconn.ConnectConfig(ctx, config)
+}
+
+// Hangup closes a connection, also when the work's context has ended.
+func Hangup(conn interface{ Close(context.Context) error }) {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	_ = conn.Close(ctx) // the socket is closed either way
+}
+
+// String names the database without its password.
+func (db *DB) String() string {
+	return fmt.Sprintf("%s@%s:%d/%s", db.config.User, db.config.Host, db.config.Port, db.config.Database)
+}
+
+func (db *DB) probe(ctx context.Context) error {
+	conn, err := db.Session(ctx)
+	if err != nil {
+		return db.explain(err)
+	}
+	defer Hangup(conn)
+	version := conn.PgConn().ParameterStatus("server_version")
+	major := version[:len(version)-len(strings.TrimLeft(version, "0123456789"))]
+	if db.Version, _ = strconv.Atoi(major); db.Version < 14 {
+		return problem.New("PostgreSQL "+version+" is too old", "upgrade to 14 or later")
+	}
+	// A proxy makes up the process id that it reports, so only then look closer.
+	first, err := backendOf(ctx, conn)
+	if err != nil || first == conn.PgConn().PID() {
+		return err
+	}
+	other, err := db.Session(ctx)
+	if err != nil {
+		return db.explain(err)
+	}
+	defer Hangup(other)
+	second, err := backendOf(ctx, other)
+	if err != nil {
+		return err
+	}
+	if again, err := backendOf(ctx, conn); err != nil || (first != second && first == again) {
+		return err
+	}
+	return errPooler
+}
+
+var errPooler = problem.New(
+	"a connection pooler such as PgBouncer stands in between, and pgsilt needs sessions of its own for locks, snapshots and replication",
+	"connect to PostgreSQL's own port")
+
+func backendOf(ctx context.Context, conn *pgx.Conn) (pid uint32, err error) {
+	var rowSecurity string
+	err = conn.QueryRow(ctx, "SELECT pg_backend_pid(), current_setting('row_security')", pgx.QueryExecModeSimpleProtocol).
+		Scan(&pid, &rowSecurity)
+	if err == nil && rowSecurity != "off" { // the pinned settings were dropped on the way
+		err = errPooler
+	}
+	return pid, err
+}
+
+func (db *DB) explain(err error) error {
+	var server *pgconn.PgError
+	if !errors.As(err, &server) {
+		return problem.New(fmt.Sprintf("cannot reach PostgreSQL at %s: %v", db, errors.Unwrap(err)),
+			"check the host, the port and sslmode, and that the server is running")
+	}
+	cause := fmt.Sprintf("PostgreSQL at %s refuses: %s", db, server.Message)
+	switch server.Code {
+	case "28P01":
+		return problem.New(cause, "correct the user or the password, in the address, PGPASSWORD or ~/.pgpass")
+	case "28000":
+		return problem.New(cause, "correct the user, or allow it in pg_hba.conf")
+	case "3D000":
+		return problem.New(cause, "correct the database at the end of the address")
+	case "08P01": // PostgreSQL itself accepts every pinned setting
+		return problem.New(cause+"; "+errPooler.Cause, errPooler.Fix)
+	}
+	return errors.New(cause)
+}

@@ -1,0 +1,45 @@
+// Package problem holds errors that a person has to fix. Trying again does not help.
+package problem
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Problem is a cause with its remedy.
+type Problem struct {
+	Cause string `json:"cause"`
+	Fix   string `json:"fix"`
+	// Usage marks a fault in the command line or the config.
+	Usage bool `json:"-"`
+}
+
+func (p *Problem) Error() string {
+	if p.Fix == "" {
+		return p.Cause
+	}
+	return p.Cause + "\n  fix: " + p.Fix
+}
+
+// Line is the problem on one line, for a table or a log.
+func (p *Problem) Line() string { return p.Cause + "; fix: " + p.Fix }
+
+// New is a problem with a server or its data.
+func New(cause, fix string) *Problem { return &Problem{Cause: cause, Fix: fix} }
+
+// Usage is a problem with the command line or the config.
+func Usage(cause, fix string) *Problem { return &Problem{Cause: cause, Fix: fix, Usage: true} }
+
+// Is reports whether err holds a Problem.
+func Is(err error) bool {
+	var p *Problem
+	return errors.As(err, &p)
+}
+
+// Count words a number of things: "1 row", "2 rows".
+func Count[N int | int64 | uint64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -1,0 +1,146 @@
+package schema
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+)
+
+// Source identifies a PostgreSQL database.
+type Source struct {
+	System   string `json:"system"`
+	Database OID    `json:"database"`
+	Timeline int32  `json:"timeline"`
+}
+
+// Gap is a stretch of the log that the archive never received.
+type Gap struct {
+	Found  time.Time `json:"found"`
+	Mended time.Time `json:"mended,omitzero"`
+	// Epoch is the first epoch after it. Transaction ids from earlier epochs
+	// may belong to another history of the source.
+	Epoch uint32 `json:"epoch"`
+	From  string `json:"from"`
+	To    string `json:"to"`
+	Cause string `json:"cause"`
+}
+
+// Reconcile says where a reconcile writes.
+type Reconcile struct {
+	LSN     uint64     `json:"lsn"`
+	Layouts []LayoutID `json:"layouts"`
+}
+
+// Catalog is the archive's record of its contents. Retired and truncated
+// segments are not in it: each has an ending, stored at its place in the log.
+type Catalog struct {
+	Archive string `json:"archive"` // a random identity, also kept in the source
+	Source  Source `json:"source"`
+	// Publications changes if the pipeline's publications are recreated or altered.
+	Publications string     `json:"publications"`
+	Tables       []*Table   `json:"tables"`
+	Segments     []*Segment `json:"segments"`
+	Gaps         []Gap      `json:"gaps,omitempty"`
+	// Unfinished is the reconcile that is under way, or was abandoned and is still to be swept up.
+	Unfinished  *Reconcile `json:"unfinished,omitempty"`
+	LastLayout  LayoutID   `json:"last_layout"`
+	LastSegment SegmentID  `json:"last_segment"`
+}
+
+// Table finds a table by id. Ids count from 1, in order.
+func (c *Catalog) Table(id TableID) *Table { return c.Tables[id-1] }
+
+// Named finds a table by name, or returns nil.
+func (c *Catalog) Named(name Name) *Table {
+	return find(c.Tables, func(t *Table) bool { return t.Name == name })
+}
+
+// Segment finds a segment by id, or returns nil.
+func (c *Catalog) Segment(id SegmentID) *Segment {
+	return find(c.Segments, func(s *Segment) bool { return s.ID == id })
+}
+
+// Relation finds the open segment of a relation, or returns nil.
+func (c *Catalog) Relation(oid OID) *Segment {
+	return find(c.Segments, func(s *Segment) bool { return s.OID == oid && s.Open() })
+}
+
+// Where lists the segments that match.
+func (c *Catalog) Where(match func(*Segment) bool) []*Segment {
+	var found []*Segment
+	for _, s := range c.Segments {
+		if match(s) {
+			found = append(found, s)
+		}
+	}
+	return found
+}
+
+// Shape returns a segment's shape.
+func (c *Catalog) Shape(s *Segment) *Shape { return c.Table(s.Table).Shape(s) }
+
+// NewSegmentID allots an id.
+func (c *Catalog) NewSegmentID() SegmentID {
+	c.LastSegment++
+	return c.LastSegment
+}
+
+// Remove takes a segment out of the catalog.
+func (c *Catalog) Remove(id SegmentID) {
+	c.Segments = slices.DeleteFunc(c.Segments, func(s *Segment) bool { return s.ID == id })
+}
+
+// OpenGap returns the gap that is not mended yet, or nil.
+func (c *Catalog) OpenGap() *Gap {
+	if n := len(c.Gaps); n > 0 && c.Gaps[n-1].Mended.IsZero() {
+		return &c.Gaps[n-1]
+	}
+	return nil
+}
+
+// SinceEpoch is the first epoch of the unbroken log that leads to the present.
+func (c *Catalog) SinceEpoch() uint32 {
+	if n := len(c.Gaps); n > 0 {
+		return c.Gaps[n-1].Epoch
+	}
+	return 1
+}
+
+// JSON is the stored form.
+func (c *Catalog) JSON() []byte {
+	encoded, err := json.Marshal(c)
+	if err != nil {
+		panic(err) // it holds only strings, numbers and times
+	}
+	return encoded
+}
+
+// Clone returns a copy that shares nothing mutable with c.
+func (c *Catalog) Clone() *Catalog {
+	clone := *c
+	clone.Gaps = slices.Clone(c.Gaps)
+	clone.Segments = cloneAll(c.Segments)
+	clone.Tables = cloneAll(c.Tables)
+	for _, t := range clone.Tables {
+		t.Columns, t.Layouts = slices.Clone(t.Columns), cloneAll(t.Layouts)
+		for _, l := range t.Layouts {
+			l.Fields = slices.Clone(l.Fields)
+		}
+	}
+	return &clone
+}
+
+func cloneAll[T any](items []*T) []*T {
+	clones := slices.Clone(items)
+	for i, item := range items {
+		clones[i] = new(*item)
+	}
+	return clones
+}
+
+func find[T any](items []*T, match func(*T) bool) *T {
+	if i := slices.IndexFunc(items, match); i >= 0 {
+		return items[i]
+	}
+	return nil
+}

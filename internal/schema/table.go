@@ -1,0 +1,160 @@
+// Package schema describes what the archive holds: tables, the segments they
+// are made of, and the layouts that store them. Its JSON form is stored.
+package schema
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Identifiers. An OID is PostgreSQL's; the others are the archive's and are never reused.
+type (
+	OID       uint32
+	TableID   uint32
+	LayoutID  uint32
+	SegmentID uint32
+	ColumnID  uint32
+)
+
+// Name is a relation's name, unquoted.
+type Name struct {
+	Schema string `json:"schema"`
+	Table  string `json:"table"`
+}
+
+// Quote makes text an identifier in PostgreSQL.
+func Quote(text string) string { return `"` + strings.ReplaceAll(text, `"`, `""`) + `"` }
+
+// SQL is the name for use in a statement.
+func (n Name) SQL() string { return Quote(n.Schema) + "." + Quote(n.Table) }
+
+var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
+
+// Typed is an identifier as a person would type it.
+func Typed(text string) string {
+	if plainName.MatchString(text) {
+		return text
+	}
+	return Quote(text)
+}
+
+func (n Name) String() string { return Typed(n.Schema) + "." + Typed(n.Table) }
+
+// Is reports whether the parts of a typed name, with or without a schema, stand for n.
+func (n Name) Is(parts []string) bool {
+	return slices.Equal(parts, []string{n.Table}) || slices.Equal(parts, []string{n.Schema, n.Table})
+}
+
+// View is the table's name in the archive.
+func (n Name) View() string {
+	if n.Schema == "public" {
+		return n.Table
+	}
+	return n.Schema + "." + n.Table
+}
+
+// The views that stand beside each table's own.
+const (
+	HistorySuffix = "__history"
+	AsOfSuffix    = "__as_of"
+	AtSuffix      = "__at"
+)
+
+// Views lists every name that the table takes in the archive.
+func (n Name) Views() []string {
+	v := n.View()
+	return []string{v, v + HistorySuffix, v + AsOfSuffix, v + AtSuffix}
+}
+
+// Column keeps its id through renames and changes of type.
+type Column struct {
+	ID        ColumnID `json:"id"`
+	Name      string   `json:"name"`
+	Type      Type     `json:"type"`
+	NotNull   bool     `json:"not_null,omitempty"`
+	Collation string   `json:"collation,omitempty"`
+	// Generated is the expression of a generated column. Its values are not stored.
+	Generated string `json:"generated,omitempty"`
+	Dropped   bool   `json:"dropped,omitempty"`
+}
+
+// Field is a column as one layout stores it.
+type Field struct {
+	ID   ColumnID `json:"id"`
+	Type Type     `json:"type"`
+}
+
+// Layout is one storage table. It can gain fields; another key, or another
+// type for a field, needs another layout.
+type Layout struct {
+	ID     LayoutID   `json:"id"`
+	Key    []ColumnID `json:"key"` // empty: the rows are a multiset
+	Fields []Field    `json:"fields"`
+	// Created means that its table has been made, so if that is missing, rows are.
+	Created bool `json:"created,omitempty"`
+	// Keeps means that it holds rows that are no longer in PostgreSQL.
+	Keeps bool `json:"keeps,omitempty"`
+	// Spent means that only the history has a use for it.
+	Spent bool `json:"spent,omitempty"`
+}
+
+// Field finds a column's field.
+func (l *Layout) Field(id ColumnID) (Field, bool) {
+	i := slices.IndexFunc(l.Fields, func(f Field) bool { return f.ID == id })
+	if i < 0 {
+		return Field{}, false
+	}
+	return l.Fields[i], true
+}
+
+// Reference is a foreign key, by the names of its columns.
+type Reference struct {
+	Columns []string `json:"columns"`
+	To      Name     `json:"to"`
+	Targets []string `json:"targets"`
+}
+
+// Table is what users see as one table, however many relations make it up.
+type Table struct {
+	ID      TableID   `json:"id"`
+	Name    Name      `json:"name"`
+	Listed  string    `json:"listed"` // the config's entry for it
+	OID     OID       `json:"oid"`    // zero if it is only a name mask
+	Owner   string    `json:"owner"`
+	Columns []Column  `json:"columns"`
+	Layouts []*Layout `json:"layouts"`
+	// References lists its foreign keys, and those of its partitions.
+	References []Reference `json:"references,omitempty"`
+
+	KeepDeleted bool `json:"keep_deleted,omitempty"`
+	AppendOnly  bool `json:"append_only,omitempty"`
+	// Trouble says why none of it is being mirrored.
+	Trouble string `json:"trouble,omitempty"`
+	// Unlisted means that the config no longer names it. Its archive stays.
+	Unlisted bool `json:"unlisted,omitempty"`
+}
+
+// Column finds a column by id. Ids count from 1, in order.
+func (t *Table) Column(id ColumnID) *Column { return &t.Columns[id-1] }
+
+// ViewName is a column's name in the archive. A dropped column whose name has
+// been taken again gets its id as a suffix.
+func (t *Table) ViewName(id ColumnID) string {
+	name, holder := t.Column(id).Name, ColumnID(0)
+	for _, c := range t.Columns {
+		if c.Name == name && (holder == 0 || t.Column(holder).Dropped) {
+			holder = c.ID
+		}
+	}
+	if holder != id {
+		return fmt.Sprintf("%s__dropped_%d", name, id)
+	}
+	return name
+}
+
+// Layout finds one of the table's layouts.
+func (t *Table) Layout(id LayoutID) *Layout {
+	return t.Layouts[slices.IndexFunc(t.Layouts, func(l *Layout) bool { return l.ID == id })]
+}
