@@ -1,0 +1,142 @@
+// Package change is what flows from the source to the archive: versions of rows
+// in PostgreSQL's wire form, and the endings of segments.
+package change
+
+import (
+	"time"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/schema"
+)
+
+// Op is what a version did to its row. The numbers are stored.
+type Op uint8
+
+// The operations.
+const (
+	Copy   Op = 1 // found by a first copy
+	Insert Op = 2
+	Update Op = 3
+	Delete Op = 4
+	// Move: the row lives on under another key or in another segment.
+	Move Op = 5
+	// Return: restore put the row back in PostgreSQL, where it is a new row.
+	Return Op = 6
+)
+
+// Tombstone reports whether the version takes a row away.
+func (op Op) Tombstone() bool { return op >= Delete }
+
+// Position places a change within an epoch, and names its transaction.
+type Position struct {
+	LSN    checkpoint.LSN `json:"lsn"`
+	Seq    uint64         `json:"seq"`    // the ordinal in the transaction
+	XID    uint64         `json:"xid"`    // zero for a reconcile
+	Micros int64          `json:"micros"` // the commit time, since 1970
+}
+
+// Row is one version of a row.
+type Row struct {
+	Position
+	Segment schema.SegmentID
+	Op      Op
+	Shape   *schema.Shape
+	// Values has one entry per column of Shape; nil is NULL. A tombstone has
+	// only its key, or in a multiset the whole row.
+	Values [][]byte
+	// Unchanged lists the TOASTed columns that the log left out. They have the
+	// values of the row that Base, a tuple, gives the key of.
+	Unchanged []int
+	Base      []byte
+}
+
+// Reason is why a segment ended. The words are stored.
+type Reason string
+
+// The reasons. Only a retired segment's rows stay in the table's view.
+const (
+	Retired    Reason = "retired"
+	Truncated  Reason = "truncated"
+	Superseded Reason = "superseded"
+	// Returned follows Retired when restore puts all the rows back.
+	Returned Reason = "returned"
+	// Restored ends nothing. It records the receipt of a restore of some rows.
+	Restored Reason = "restored"
+)
+
+// Hiding lists the reasons that take a segment's rows out of the table's view.
+func Hiding(t *schema.Table) []Reason {
+	if t.KeepDeleted {
+		return []Reason{Superseded, Returned}
+	}
+	return []Reason{Superseded, Returned, Truncated}
+}
+
+// Receipt is the record of a removal or a restore, written in its own transaction.
+type Receipt struct {
+	ID      int64            `json:"id"`
+	Time    time.Time        `json:"time"`
+	Mode    string           `json:"mode"`
+	Segment schema.SegmentID `json:"segment"`
+	OID     schema.OID       `json:"oid"`
+	Name    string           `json:"name"`
+	Bound   string           `json:"bound"`
+	Rows    uint64           `json:"rows"`
+	Bytes   int64            `json:"bytes"`
+	Digest  string           `json:"digest"`
+	// Keys lists the rows of a restore that did not take the whole segment:
+	// each one's key, as a value that holds a tuple.
+	Keys []byte `json:"-"`
+}
+
+// The modes of a receipt.
+const (
+	Drop     = "drop"
+	Truncate = "truncate"
+	Restore  = "restore"
+)
+
+// Ending is the end of a segment's lifetime. Its JSON form is stored.
+type Ending struct {
+	Position
+	Reason Reason `json:"reason"`
+	// Segment has only its id, and Shape and Columns are empty, until Describe.
+	Segment schema.Segment  `json:"segment"`
+	Shape   *schema.Shape   `json:"shape"`
+	Columns []schema.Column `json:"columns"`
+	// Next is the relation's next segment, if the relation lives on.
+	Next    schema.SegmentID `json:"next,omitempty"`
+	Receipt *Receipt         `json:"receipt,omitempty"`
+}
+
+// Describe fills in the segment, as restore will need to know it.
+func (e *Ending) Describe(table *schema.Table, s *schema.Segment) {
+	if e.Segment = *s; s.Layout == 0 {
+		return
+	}
+	e.Shape = table.Shape(s)
+	for _, attr := range s.Attrs {
+		e.Columns = append(e.Columns, *table.Column(attr.ID))
+	}
+}
+
+// Receiver takes changes in commit order. It keeps none of the memory that it is passed.
+type Receiver interface {
+	Row(*Row) error
+	End(Ending)
+	// Miss reports a change to the segment that could not be stored.
+	Miss(schema.SegmentID, checkpoint.LSN, string)
+	// Request passes on a command's request.
+	Request(Request)
+	// Advance says that every transaction below lsn has been passed, whole.
+	Advance(lsn checkpoint.LSN, micros int64)
+}
+
+// Request is what a command asks of the pipeline's owner, through the log. The
+// zero request asks only for a prompt checkpoint.
+type Request struct {
+	// Settle asks for a look at the catalog, and all the work that follows.
+	Settle bool `json:"settle,omitempty"`
+	// Repair names relations to reconcile.
+	Repair []schema.OID `json:"repair,omitempty"`
+}

@@ -1,0 +1,195 @@
+// Package config reads pgsilt.yaml.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+	_ "time/tzdata" // zone names are valid whatever the machine has installed
+
+	"github.com/pgsilt/pgsilt/internal/problem"
+)
+
+// DefaultFile is the config that is read unless another is named.
+const DefaultFile = "pgsilt.yaml"
+
+const maxSize = 4 << 20
+
+// Config is a checked configuration, with its defaults filled in.
+type Config struct {
+	Source     string
+	Archive    string // empty: the embedded ClickHouse
+	Name       string
+	DataDir    string
+	Timezone   string
+	LockBudget time.Duration
+	Copy       Copy
+	Tables     []Table
+}
+
+// Copy says how hard the source may be read.
+type Copy struct {
+	Workers int
+	MaxRate Rate
+}
+
+// Rate is a limit per second on bytes or on rows. The zero value is no limit.
+type Rate struct {
+	PerSecond float64
+	Rows      bool
+}
+
+// Table is one entry of `tables`.
+type Table struct {
+	Name           string // by SQL's rules; or schema.* for every table in a schema
+	Exclude        []string
+	PartitionNames *Mask
+	Columns        []string
+	ExcludeColumns []string
+	KeepDeleted    bool
+	AppendOnly     bool
+	FullIdentity   bool
+	Retention      *Retention
+}
+
+// Pattern returns the schema of an entry such as sales.*.
+func (t *Table) Pattern() (schema string, ok bool) { return strings.CutSuffix(t.Name, ".*") }
+
+// Retention says when a table's rows expire and how they are removed.
+type Retention struct {
+	Keep            string // an interval, which PostgreSQL parses
+	By              string
+	Truncate        bool
+	DiscardExcluded bool
+}
+
+// Default is the configuration before the file is read.
+func Default() *Config {
+	return &Config{Name: "pgsilt", DataDir: "pgsilt-data", Timezone: "UTC", LockBudget: 200 * time.Millisecond, Copy: Copy{Workers: 2}}
+}
+
+// Load reads and checks a file.
+func Load(path string) (*Config, error) {
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, problem.Usage("there is no "+path, "write one with `pgsilt init --source URL`, or name it with --config")
+	}
+	var content []byte
+	if err == nil {
+		defer file.Close()
+		content, err = io.ReadAll(io.LimitReader(file, maxSize+1))
+	}
+	if err != nil {
+		return nil, problem.Usage(err.Error(), "name a readable file with --config")
+	}
+	if len(content) > maxSize {
+		return nil, problem.Usage(path+" is larger than 4 MB", "list whole schemas as schema.*")
+	}
+	config, err := Parse(path, content)
+	if err == nil && !filepath.IsAbs(config.DataDir) {
+		config.DataDir = filepath.Join(filepath.Dir(path), config.DataDir)
+	}
+	return config, err
+}
+
+var pipelineName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,39}$`)
+
+// Parse checks the content of a file, and reports every fault with its line.
+func Parse(path string, content []byte) (*Config, error) {
+	r, c := &reader{path: path}, Default()
+	root, err := r.document(content)
+	if err != nil {
+		return nil, err
+	}
+	r.mapping(root, fields{
+		"source":  func(n node) { c.Source = r.address(n) },
+		"archive": func(n node) { c.Archive = r.address(n) },
+		"name": func(n node) {
+			if c.Name = strings.ToLower(r.text(n)); !pipelineName.MatchString(c.Name) {
+				r.fail(n, "name cannot be the name of a replication slot", "use at most 40 letters, digits and underscores")
+			}
+		},
+		"data_dir":    func(n node) { c.DataDir = r.text(n) },
+		"timezone":    func(n node) { c.Timezone = r.timezone(n) },
+		"lock_budget": func(n node) { c.LockBudget = r.duration(n, 20*time.Millisecond, time.Hour) },
+		"copy": func(n node) {
+			r.mapping(n, fields{
+				"workers":  func(n node) { c.Copy.Workers = r.integer(n, 1, 64) },
+				"max_rate": func(n node) { c.Copy.MaxRate = r.rate(n) },
+			})
+		},
+		"tables": func(n node) { r.list(n, func(n node) { c.Tables = append(c.Tables, r.table(n)) }) },
+	}, "source", "tables")
+	if len(r.problems) > 0 {
+		return nil, errors.Join(r.problems...)
+	}
+	return c, nil
+}
+
+func (r *reader) table(entry node) (t Table) {
+	if entry.scalar() {
+		return Table{Name: r.text(entry)}
+	}
+	r.mapping(entry, fields{
+		"name":    func(n node) { t.Name = r.text(n) },
+		"exclude": func(n node) { t.Exclude = r.texts(n) },
+		"partition_names": func(n node) {
+			var err error
+			if t.PartitionNames, err = ParseMask(r.text(n)); err != nil {
+				r.fail(n, "partition_names: "+err.Error(), "write a mask such as calls_YYYYMM, calls_YYYY_MM_DD_HH or calls_IYYYwIW")
+			}
+		},
+		"columns":          func(n node) { t.Columns = r.texts(n) },
+		"exclude_columns":  func(n node) { t.ExcludeColumns = r.texts(n) },
+		"on_delete":        func(n node) { t.KeepDeleted = r.choice(n, "remove", "keep") == "keep" },
+		"append_only":      func(n node) { t.AppendOnly = r.boolean(n) },
+		"replica_identity": func(n node) { t.FullIdentity = r.choice(n, "full") == "full" },
+		"retention":        func(n node) { t.Retention = r.retention(n) },
+	}, "name")
+
+	_, pattern := t.Pattern()
+	narrowed := t.Columns != nil || t.ExcludeColumns != nil
+	switch {
+	case t.Columns != nil && t.ExcludeColumns != nil:
+		r.fail(entry, t.Name+" has both columns and exclude_columns", "keep one of them")
+	case !pattern && t.Exclude != nil:
+		r.fail(entry, "exclude leaves tables out of a pattern such as public.*", "to leave out columns, write exclude_columns")
+	case pattern && (narrowed || t.Retention != nil || t.PartitionNames != nil):
+		r.fail(entry, t.Name+" is a pattern, so it cannot have columns, exclude_columns, partition_names or retention",
+			"list each table that needs one by its own name, beside the pattern")
+	case narrowed && t.Retention != nil && !t.Retention.DiscardExcluded:
+		r.fail(entry, fmt.Sprintf("retention on %s would destroy the columns that are left out of the archive", t.Name),
+			"archive every column, or accept that with `discard_excluded: true` under retention")
+	}
+	return t
+}
+
+func (r *reader) retention(block node) *Retention {
+	policy := &Retention{}
+	unsupported := func(fix string) func(node) {
+		return func(n node) { r.fail(n, n.key+" is not supported yet", fix) }
+	}
+	r.mapping(block, fields{
+		"keep": func(n node) { policy.Keep = r.interval(n) },
+		"by":   func(n node) { policy.By = r.text(n) },
+		"mode": func(n node) {
+			switch mode := r.choice(n, "auto", "drop", "truncate", "detach", "rebuild", "delete"); mode {
+			case "detach", "rebuild", "delete":
+				r.fail(n, "mode "+mode+" is not supported yet", "use auto, drop or truncate")
+			default:
+				policy.Truncate = mode == "truncate"
+			}
+		},
+		"discard_excluded": func(n node) { policy.DiscardExcluded = r.boolean(n) },
+		"where":            unsupported("only whole partitions expire; remove the retention block if some of their rows must stay"),
+		"children":         unsupported("list each child table with its own retention; a partition stays while rows refer to it"),
+		"schedule":         unsupported("run `pgsilt retain --execute` from cron or a systemd timer"),
+	}, "keep")
+	return policy
+}

@@ -1,0 +1,89 @@
+// Package digest sums up a set of rows, whatever their order.
+//
+// Each row's tuple is hashed to 128 bits with XXH3, and the hashes are added.
+// Unlike XOR, addition does not let identical rows cancel. It guards against
+// faults, not against someone who crafts rows to collide.
+package digest
+
+import (
+	"fmt"
+	"math/bits"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/pgsilt/pgsilt/internal/schema"
+)
+
+// Hash is the hash of one row.
+type Hash = xxh3.Uint128
+
+// Sum is the digest of a set of rows.
+type Sum struct {
+	Rows   uint64
+	Hi, Lo uint64
+}
+
+func (s *Sum) add(other Sum) {
+	var carry uint64
+	s.Lo, carry = bits.Add64(s.Lo, other.Lo, 0)
+	s.Hi += other.Hi + carry
+	s.Rows += other.Rows
+}
+
+func (s Sum) String() string { return fmt.Sprintf("%016x%016x", s.Hi, s.Lo) }
+
+// Buckets splits a digest by key, so that a difference can be narrowed to rows.
+type Buckets [4096]Sum
+
+// Add counts a row.
+func (b *Buckets) Add(row Row) { b[row.Bucket()].add(Sum{1, row.Hash.Hi, row.Hash.Lo}) }
+
+// Merge adds all of other.
+func (b *Buckets) Merge(other *Buckets) {
+	for i := range b {
+		b[i].add(other[i])
+	}
+}
+
+// Total is the digest of all the rows.
+func (b *Buckets) Total() (total Sum) {
+	for _, sum := range b {
+		total.add(sum)
+	}
+	return total
+}
+
+// Row is a hashed row.
+type Row struct {
+	Hash    Hash
+	Key     []byte // valid until the hasher's next call
+	KeyHash uint64
+}
+
+// Bucket is the row's index in Buckets.
+func (r Row) Bucket() int { return int(r.KeyHash % uint64(len(Buckets{}))) }
+
+// Hasher hashes the tuples of one shape. It is not for concurrent use.
+type Hasher struct {
+	shape  *schema.Shape
+	values [][]byte
+	key    []byte
+}
+
+// NewHasher returns a hasher for shape.
+func NewHasher(shape *schema.Shape) *Hasher {
+	return &Hasher{shape: shape, values: make([][]byte, len(shape.Columns))}
+}
+
+// Hash hashes a tuple and its key.
+func (h *Hasher) Hash(tuple []byte) (Row, error) {
+	hash := xxh3.Hash128(tuple)
+	if len(h.shape.Key) == 0 {
+		return Row{hash, tuple, hash.Lo}, nil
+	}
+	if err := schema.SplitTuple(tuple, h.values); err != nil {
+		return Row{}, err
+	}
+	h.key = h.shape.AppendKey(h.key[:0], h.values)
+	return Row{hash, h.key, xxh3.Hash(h.key)}, nil
+}
