@@ -1,0 +1,111 @@
+package capture
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/progress"
+)
+
+// PostgreSQL gathers a whole chunk in memory before it sends any of it, and
+// rereads the log from the slot's restart_lsn for each.
+const (
+	chunkChanges = 500_000
+	chunkLog     = 160 << 20
+	chunkMemory  = "256MB"
+	// maxReread is where rereading costs about as much as chunks save. A long
+	// or huge transaction gets there, as it pins restart_lsn.
+	maxReread    = 1 << 30
+	confirmEvery = 15 * time.Second
+)
+
+// readChunks decodes until near the head. Reading by SQL consumes what it
+// reads, so it works on a temporary copy of the slot.
+func (r *Reader) readChunks(ctx context.Context) error {
+	conn, err := r.DB.Session(ctx)
+	if err != nil {
+		return err
+	}
+	defer pg.Hangup(conn)
+	name := pg.Literal(r.temporaryName())
+	_, err = conn.Exec(ctx, fmt.Sprintf(`SET work_mem = '%s'; SELECT pg_copy_logical_replication_slot(%s, %s, true)`, chunkMemory, pg.Literal(r.Name), name))
+	if pg.Is(err, pg.LimitExceeded) {
+		slog.Info("no replication slot is spare, so the backlog is read by the slower protocol")
+		r.chunksPay = false
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	finished := make(chan struct{})
+	group.Go(func() error {
+		defer close(finished)
+		return r.readChunksFrom(ctx, conn, name)
+	})
+	group.Go(func() error {
+		for {
+			select {
+			case <-finished:
+				// The stream would otherwise decode the whole backlog again, only to skip it.
+				return r.Advance(ctx, r.Durable())
+			case <-time.After(confirmEvery):
+			}
+			if err := r.Advance(ctx, r.Durable()); err != nil {
+				return err
+			}
+		}
+	})
+	return group.Wait()
+}
+
+func (r *Reader) readChunksFrom(ctx context.Context, conn *pgx.Conn, slot string) error {
+	task, began := r.Progress.Start("catching up on the log", progress.Bytes, 0), r.Decoder.through
+	defer task.Done()
+	options := r.joinOptions(func(name, value string) string { return pg.Literal(name) + ", " + value })
+	for first := true; ; first = false {
+		var confirmed, restart, head checkpoint.LSN
+		var micros int64
+		err := conn.QueryRow(ctx, `
+			SELECT (confirmed_flush_lsn - '0/0')::int8, (restart_lsn - '0/0')::int8, (pg_current_wal_flush_lsn() - '0/0')::int8,
+			       (extract(epoch FROM now()) * 1e6)::int8
+			FROM pg_replication_slots WHERE slot_name = `+slot).Scan(&confirmed, &restart, &head, &micros)
+		if err != nil {
+			return err
+		}
+		if first && confirmed > r.Decoder.through {
+			return fmt.Errorf("the slot moved to %s, past the archive at %s", confirmed, r.Decoder.through)
+		}
+		if confirmed < head {
+			micros = r.Decoder.at.Micros
+		}
+		r.Decoder.Idle(confirmed, micros)
+		task.Set(int64(began.Behind(confirmed)), int64(began.Behind(head)))
+		if r.chunksPay = restart.Behind(confirmed) < maxReread; !r.chunksPay || confirmed.Behind(head) < farBehind/16 {
+			return nil
+		}
+		query := fmt.Sprintf(`SELECT data FROM pg_logical_slot_get_binary_changes(%s, '%s', %d, %s)`,
+			slot, confirmed+chunkLog, chunkChanges, options)
+		var failure error // the decoder's, which is no sign of an undecodable log
+		err = pg.CopyOut(ctx, conn.PgConn(), query, func(tuple []byte) error {
+			failure = r.Decoder.Decode(ctx, tuple[min(len(tuple), 2+4):]) // past the count and the length
+			return failure
+		})
+		switch {
+		case failure != nil:
+			return failure
+		case pg.Is(err, pg.LimitExceeded) && !r.Decoder.open: // temp_file_limit
+			r.chunksPay = false
+			return nil
+		case err != nil:
+			return classify(err)
+		}
+	}
+}

@@ -1,0 +1,167 @@
+package capture
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/codec"
+	"github.com/pgsilt/pgsilt/internal/ledger"
+	"github.com/pgsilt/pgsilt/internal/schema"
+)
+
+// Decoder turns pgoutput's messages, from whichever reader, into changes.
+type Decoder struct {
+	catalog Catalog
+	out     change.Receiver
+	prefix  string
+	archive string
+
+	relations  map[schema.OID]*relation
+	successors map[schema.SegmentID]schema.SegmentID
+
+	// through is the LSN below which every transaction has been passed on.
+	through checkpoint.LSN
+	open    bool
+	skip    bool
+	at      change.Position
+
+	old, new tuple
+	row      change.Row
+	held     heldDelete
+}
+
+// Start is where and for whom a decoder begins.
+type Start struct {
+	Pipeline, Archive string
+	LSN               checkpoint.LSN
+	// XID is any recent 64-bit transaction id, by which the log's 32-bit ones are widened.
+	XID uint64
+}
+
+// NewDecoder returns a decoder that passes on the transactions from start.LSN onwards.
+func NewDecoder(start Start, catalog Catalog, out change.Receiver) *Decoder {
+	return &Decoder{
+		catalog: catalog, out: out, prefix: markerPrefix(start.Pipeline), archive: start.Archive,
+		relations: map[schema.OID]*relation{}, successors: map[schema.SegmentID]schema.SegmentID{},
+		through: start.LSN, at: change.Position{XID: start.XID},
+	}
+}
+
+// Decode handles one message. It keeps no reference to it.
+func (d *Decoder) Decode(ctx context.Context, message []byte) error {
+	c := cursor{data: message}
+	kind := c.uint8()
+	if kind != 'I' && kind != 'R' && kind != 'Y' {
+		if err := d.releaseDelete(change.Delete); err != nil {
+			return err
+		}
+	}
+	var err error
+	switch kind {
+	case 'B':
+		d.begin(&c)
+	case 'C':
+		d.commit(&c)
+	case 'R':
+		r := c.relation()
+		d.relations[r.oid] = r
+	case 'I', 'U', 'D':
+		err = d.change(ctx, &c, kind)
+	case 'T':
+		err = d.truncate(ctx, &c)
+	case 'M':
+		d.message(&c)
+	case 'Y', 'O': // a type's name; a replication origin
+	default:
+		c.bad = true
+	}
+	if c.bad {
+		return fmt.Errorf("%w of type %q after %s", errMalformed, kind, d.through)
+	}
+	return err
+}
+
+// Idle says that the source has sent everything below lsn.
+func (d *Decoder) Idle(lsn checkpoint.LSN, micros int64) {
+	if !d.open {
+		d.advance(lsn, micros)
+	}
+}
+
+func (d *Decoder) advance(lsn checkpoint.LSN, micros int64) {
+	if lsn >= d.through {
+		d.through = lsn
+		d.out.Advance(lsn, micros)
+	}
+}
+
+func (d *Decoder) begin(c *cursor) {
+	lsn, micros, xid := checkpoint.LSN(c.uint64()), int64(c.uint64())+codec.EpochMicros, c.uint32()
+	if c.bad {
+		return
+	}
+	// Replayed work is skipped by whole transactions, never by rows: many rows share an LSN.
+	d.open, d.skip = true, lsn < d.through
+	d.at = change.Position{LSN: lsn, Micros: micros, XID: d.at.XID + uint64(int32(xid-uint32(d.at.XID)))}
+	d.advance(lsn, micros)
+}
+
+func (d *Decoder) commit(c *cursor) {
+	c.take(1 + 8) // flags, and the LSN that Begin gave
+	if end := checkpoint.LSN(c.uint64()); !c.bad {
+		d.open = false
+		d.advance(end, d.at.Micros)
+	}
+}
+
+// next returns the position of the transaction's next change.
+func (d *Decoder) next() change.Position {
+	d.at.Seq++
+	return d.at
+}
+
+func (d *Decoder) message(c *cursor) {
+	transactional := c.uint8()&1 != 0
+	c.take(8)
+	prefix, content := c.string(), c.take(int(int32(c.uint32())))
+	var request change.Request
+	// Anyone can write such a message, so a request can only ever ask for more checking.
+	if transactional && !d.skip && prefix == d.prefix && json.Unmarshal(content, &request) == nil {
+		d.out.Request(request)
+	}
+}
+
+func (d *Decoder) truncate(ctx context.Context, c *cursor) error {
+	count := c.uint32()
+	c.take(1) // CASCADE and RESTART IDENTITY; every table concerned is listed
+	for ; count > 0 && !d.skip; count-- {
+		r := d.relations[schema.OID(c.uint32())]
+		if c.bad = c.bad || r == nil; c.bad {
+			return nil
+		}
+		if r.name == ledger.Removals {
+			continue
+		}
+		to, err := d.route(ctx, r)
+		if err != nil {
+			return err
+		}
+		if to.segment != 0 {
+			to.segment = d.end(change.Ending{Reason: change.Truncated, Segment: schema.Segment{ID: to.segment}}, true)
+		}
+	}
+	return nil
+}
+
+// end passes on an ending, and returns the segment that follows if the relation lives on.
+func (d *Decoder) end(ending change.Ending, livesOn bool) schema.SegmentID {
+	if ending.Position = d.next(); livesOn {
+		d.catalog.Edit(func(c *schema.Catalog) { ending.Next = c.NewSegmentID() })
+		d.successors[ending.Segment.ID] = ending.Next
+	}
+	d.out.End(ending)
+	return ending.Next
+}

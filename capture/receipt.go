@@ -1,0 +1,78 @@
+package capture
+
+import (
+	"time"
+
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/ledger"
+	"github.com/pgsilt/pgsilt/internal/schema"
+)
+
+// receipt handles a row inserted into the receipts table.
+func (d *Decoder) receipt(values [][]byte) error {
+	receipt, archive, err := ledger.Parse(values)
+	if err != nil || archive != d.archive {
+		return err
+	}
+	return d.apply(receipt)
+}
+
+// Bridge passes on the receipts that fell into a gap, as one transaction just
+// before the decoder's start. Reconcile could not tell their removals from deletes.
+func (d *Decoder) Bridge(receipts func(each func(*change.Receipt) error) error) error {
+	d.at.LSN, d.at.Micros = d.through.Before(), time.Now().UnixMicro()
+	if err := receipts(d.apply); err != nil {
+		return err
+	}
+	d.out.Request(change.Request{})
+	d.advance(d.through, d.at.Micros)
+	return nil
+}
+
+// apply passes on what a receipt means for the archive. Only a receipt makes
+// a removal retention's; any other TRUNCATE or DELETE is the application's.
+func (d *Decoder) apply(receipt *change.Receipt) error {
+	ending := change.Ending{Reason: change.Retired, Segment: schema.Segment{ID: receipt.Segment}, Receipt: receipt}
+	keys := receipt.Keys
+	receipt.Keys = nil
+	switch {
+	case receipt.Mode != change.Restore:
+		d.end(ending, receipt.Mode == change.Truncate && d.successors[receipt.Segment] == 0)
+	case keys == nil:
+		ending.Reason = change.Returned
+		d.end(ending, false)
+	default:
+		ending.Reason = change.Restored
+		d.end(ending, false)
+		return d.giveBack(receipt.Segment, keys)
+	}
+	return nil
+}
+
+// giveBack cancels the archive's copies of rows that restore has inserted again.
+func (d *Decoder) giveBack(id schema.SegmentID, keys []byte) error {
+	shape := d.catalog.Retired(id)
+	d.catalog.View(func(c *schema.Catalog) {
+		if s := c.Segment(id); s != nil {
+			shape = c.Shape(s)
+		}
+	})
+	if shape == nil {
+		return nil
+	}
+	row := change.Row{Segment: id, Op: change.Return, Shape: shape, Values: make([][]byte, len(shape.Columns))}
+	for len(keys) > 0 {
+		key, rest, ok := schema.CutValue(keys)
+		if !ok {
+			return schema.ErrTuple
+		}
+		if err := shape.SplitKey(key, row.Values); err != nil {
+			return err
+		}
+		row.Position, keys = d.next(), rest
+		if err := d.out.Row(&row); err != nil {
+			return err
+		}
+	}
+	return nil
+}

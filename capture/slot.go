@@ -1,0 +1,125 @@
+package capture
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/problem"
+)
+
+// Slot is the pipeline's slot.
+type Slot struct {
+	checkpoint.Slot
+	// Foreign means that a slot of this name serves another database or plugin.
+	Foreign  bool
+	Failover bool
+}
+
+// Slot reads the slot's state.
+func (s Source) Slot(ctx context.Context) (slot Slot, err error) {
+	err = s.DB.QueryRow(ctx, `
+		SELECT slot_name IS NOT NULL, coalesce(wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL, false),
+			coalesce(confirmed_flush_lsn - '0/0', 0)::int8, coalesce(restart_lsn - '0/0', 0)::int8, (pg_current_wal_flush_lsn() - '0/0')::int8,
+			slot_name IS NOT NULL AND (database, plugin) IS DISTINCT FROM (current_database(), 'pgoutput'::name),
+			coalesce((to_jsonb(s) ->> 'failover')::bool, false)
+		FROM (SELECT) one LEFT JOIN pg_replication_slots s ON slot_name = $1`, s.Name).
+		Scan(&slot.Exists, &slot.Lost, &slot.Confirmed, &slot.Restart, &slot.Head, &slot.Foreign, &slot.Failover)
+	return slot, err
+}
+
+// Free waits until no process is using the slot. Only the pipeline's owner may
+// call it: a pgsilt session that still has the slot is a former owner's, and is ended.
+func (s Source) Free(ctx context.Context) error {
+	for began := time.Now(); ; {
+		var pid int32
+		var ours bool
+		err := s.DB.QueryRow(ctx, `
+			SELECT active_pid, coalesce(application_name, $2) = $2 FROM pg_replication_slots LEFT JOIN pg_stat_activity ON pid = active_pid
+			WHERE slot_name = $1 AND database = current_database() AND active_pid IS NOT NULL`, s.Name, pg.Application).Scan(&pid, &ours)
+		switch waited := time.Since(began); {
+		case errors.Is(err, pgx.ErrNoRows):
+			return nil
+		case err != nil:
+			return err
+		case waited > 10*time.Second || waited > time.Second && !ours:
+			return problem.New(fmt.Sprintf("the slot %s is in use by pid %d", s.Name, pid), "stop that process, or give this pipeline another name")
+		case waited > 200*time.Millisecond && ours:
+			if _, err := s.DB.Exec(ctx, `SELECT pg_terminate_backend($1, 1000)`, pid); err != nil {
+				return err
+			}
+		default:
+			if _, err := s.DB.Exec(ctx, `SELECT pg_sleep(0.005)`); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// DropSlot removes the slot, if there is one in this database.
+func (s Source) DropSlot(ctx context.Context) error {
+	if err := s.Free(ctx); err != nil {
+		return err
+	}
+	_, err := s.DB.Exec(ctx, `
+		SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
+		WHERE slot_name = $1 AND database = current_database() AND plugin = 'pgoutput'`, s.Name)
+	return err
+}
+
+// CreateSlot makes the slot and returns where it starts. The publications must exist first.
+func (s Source) CreateSlot(ctx context.Context) (lsn checkpoint.LSN, err error) {
+	defer warnIfSlow("creating the replication slot")()
+	err = s.DB.QueryRow(ctx, `SELECT (lsn - '0/0')::int8 FROM pg_create_logical_replication_slot($1, 'pgoutput')`, s.Name).Scan(&lsn)
+	return lsn, err
+}
+
+// Advance confirms lsn while no reader has the slot.
+func (s Source) Advance(ctx context.Context, lsn checkpoint.LSN) error {
+	if err := s.Free(ctx); err != nil {
+		return err
+	}
+	_, err := s.DB.Exec(ctx, `
+		SELECT pg_replication_slot_advance(slot_name, $2::text::pg_lsn) FROM pg_replication_slots
+		WHERE slot_name = $1 AND confirmed_flush_lsn < $2::text::pg_lsn`, s.Name, lsn.String())
+	return err
+}
+
+func warnIfSlow(what string) (done func()) {
+	timer := time.AfterFunc(5*time.Second, func() {
+		slog.Info(what + " waits for the transactions that are writing now, in any database; see pg_stat_activity")
+	})
+	return func() { timer.Stop() }
+}
+
+func (s Source) temporaryName() string { return s.Name + "_tmp_" + strings.ToLower(rand.Text()[:10]) }
+
+// Snapshot returns a snapshot that sees exactly the transactions below its LSN.
+func (s Source) Snapshot(ctx context.Context) (*pg.Snapshot, checkpoint.LSN, error) {
+	defer warnIfSlow("taking a snapshot to copy from")()
+	conn, err := s.DB.Replication(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer pg.Hangup(conn) // which drops the slot; the snapshot outlives it
+	slot, err := pglogrepl.CreateReplicationSlot(ctx, conn, s.temporaryName(), "pgoutput",
+		pglogrepl.CreateReplicationSlotOptions{Temporary: true, SnapshotAction: "EXPORT_SNAPSHOT", Mode: pglogrepl.LogicalReplication})
+	if err != nil {
+		return nil, 0, err
+	}
+	lsn, err := checkpoint.ParseLSN(slot.ConsistentPoint)
+	if err != nil {
+		return nil, 0, err
+	}
+	snapshot, err := s.DB.Snapshot(ctx, slot.SnapshotName)
+	return snapshot, lsn, err
+}

@@ -1,0 +1,61 @@
+// Package capture reads PostgreSQL's log: the publication, the slot, the two
+// readers, the decoder that they share, and snapshots that match an LSN.
+package capture
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/schema"
+)
+
+// Source is one pipeline's side of a database. Its slot has the pipeline's name.
+type Source struct {
+	DB   *pg.DB
+	Name string
+}
+
+// Identify says which database this is, in which history.
+func (s Source) Identify(ctx context.Context) (id schema.Source, err error) {
+	conn, err := s.DB.Replication(ctx)
+	if err != nil {
+		return id, err
+	}
+	defer pg.Hangup(conn)
+	system, err := pglogrepl.IdentifySystem(ctx, conn)
+	if err != nil {
+		return id, err
+	}
+	id.System, id.Timeline = system.SystemID, system.Timeline
+	err = s.DB.QueryRow(ctx, `SELECT oid FROM pg_database WHERE datname = current_database()`).Scan(&id.Database)
+	return id, err
+}
+
+// Head is the end of the log on disk.
+func (s Source) Head(ctx context.Context) (lsn checkpoint.LSN, err error) {
+	err = s.DB.QueryRow(ctx, `SELECT (pg_current_wal_flush_lsn() - '0/0')::int8`).Scan(&lsn)
+	return lsn, err
+}
+
+func markerPrefix(pipeline string) string { return "pgsilt:" + pipeline }
+
+// Mark commits a marker. Everything that committed before the call lies below
+// the LSN that it returns, and the owner checkpoints promptly on seeing it.
+func (s Source) Mark(ctx context.Context, request change.Request) (lsn checkpoint.LSN, err error) {
+	content, err := json.Marshal(request)
+	if err != nil {
+		return 0, err
+	}
+	err = s.DB.QueryRow(ctx, `SELECT (pg_logical_emit_message(true, $1::text, $2::text) - '0/0')::int8`,
+		markerPrefix(s.Name), string(content)).Scan(&lsn)
+	if err != nil {
+		return 0, fmt.Errorf("writing a marker to the log: %w", err)
+	}
+	return lsn, nil
+}

@@ -1,0 +1,150 @@
+// Package evolve brings the archive's catalog in line with the source's. The
+// log carries no DDL, so all of it is inferred from the difference between the two.
+package evolve
+
+import (
+	"slices"
+
+	"github.com/pgsilt/pgsilt/internal/catalog"
+	"github.com/pgsilt/pgsilt/internal/schema"
+)
+
+// Look is one reading of the source's catalog.
+type Look struct {
+	Tables []*catalog.Table
+	// LSN is the end of the log just after the reading.
+	LSN uint64
+	// Drained means that the stream has passed the reading. Until it has, a
+	// relation that seems gone may still have changes, or a receipt, on their way.
+	Drained bool
+	// Whole reports whether a table's first copy is complete.
+	Whole func(schema.TableID) bool
+	// Retired reports whether retention dropped the relation.
+	Retired func(*catalog.Leaf) bool
+}
+
+// Apply changes c to match.
+func Apply(c *schema.Catalog, look Look) {
+	listed := map[schema.TableID]bool{}
+	for _, found := range look.Tables {
+		t := match(c, look, found)
+		if t == nil || listed[t.ID] {
+			continue
+		}
+		listed[t.ID] = true
+		if look.Drained || rootOID(found) == t.OID && found.Problem == nil {
+			(&table{c: c, look: look, t: t, found: found}).apply()
+		}
+	}
+	if !look.Drained {
+		return
+	}
+	for _, t := range c.Tables {
+		t.Unlisted = !listed[t.ID]
+	}
+	for _, s := range c.Segments {
+		if s.Open() && !listed[s.Table] {
+			release(c, s, "its table is no longer in the config, or was dropped")
+		}
+	}
+}
+
+func rootOID(found *catalog.Table) schema.OID {
+	if found.Root == nil {
+		return 0
+	}
+	return found.Root.OID
+}
+
+// match finds the archive's table by name, else under the name that it had
+// before, else adds it. It returns nil for a new table that cannot be mirrored.
+func match(c *schema.Catalog, look Look, found *catalog.Table) *schema.Table {
+	if t := c.Named(found.Name); t != nil {
+		return t
+	}
+	if found.Problem != nil {
+		return nil
+	}
+	for _, t := range c.Tables {
+		stillNamed := slices.ContainsFunc(look.Tables, func(other *catalog.Table) bool { return other.Name == t.Name })
+		if t.OID != 0 && t.OID == rootOID(found) && !stillNamed {
+			return t
+		}
+	}
+	t := &schema.Table{ID: schema.TableID(len(c.Tables) + 1), Name: found.Name, OID: rootOID(found)}
+	c.Tables = append(c.Tables, t)
+	return t
+}
+
+// release records that a segment's relation left without a receipt.
+func release(c *schema.Catalog, s *schema.Segment, reason string) {
+	s.State, s.Reason = schema.Unproven, reason
+	if s.Layout != 0 {
+		c.Table(s.Table).Layout(s.Layout).Keeps = true
+	}
+}
+
+// table is the work on one table.
+type table struct {
+	c     *schema.Catalog
+	look  Look
+	t     *schema.Table
+	found *catalog.Table
+
+	segments map[schema.OID]*schema.Segment // open or unproven
+	ids      map[*catalog.Leaf][]schema.ColumnID
+	// reread lists the columns whose stored values no longer read as the source's do.
+	reread []schema.ColumnID
+}
+
+func (w *table) apply() {
+	t, found := w.t, w.found
+	w.segments = map[schema.OID]*schema.Segment{}
+	for _, s := range w.c.Segments {
+		if s.Table == t.ID && !s.Leaving() {
+			w.segments[s.OID] = s
+		}
+	}
+	t.Name, t.Listed, t.Trouble = found.Name, found.Config.Name, ""
+	t.KeepDeleted, t.AppendOnly = found.Config.KeepDeleted, found.Config.AppendOnly
+	if found.Problem != nil {
+		w.suspend()
+		return
+	}
+	if found.Root != nil {
+		t.Owner = found.Root.Owner
+	}
+	t.References = found.References
+	w.assignColumns()
+	if len(t.Layouts) == 0 && len(found.Leaves) == 0 && found.Root.Problem == nil {
+		w.layoutFor(found.Root) // so that an empty table has its views
+	}
+	present := map[schema.OID]bool{}
+	for _, leaf := range found.Leaves {
+		present[leaf.OID] = true
+		w.applyLeaf(leaf)
+	}
+	if !w.look.Drained {
+		return
+	}
+	for oid, s := range w.segments {
+		switch {
+		case present[oid]:
+		case oid == t.OID && s.Layout != 0:
+			s.State, s.Reason = schema.Replaced, "another table took its name"
+		case s.Open():
+			release(w.c, s, "someone else dropped or detached it")
+		}
+	}
+	t.OID = rootOID(found)
+}
+
+// suspend stops mirroring a table that is gone or that the config gets wrong.
+func (w *table) suspend() {
+	w.t.Trouble = w.found.Problem.Line()
+	for _, s := range w.segments {
+		if s.Open() {
+			release(w.c, s, w.found.Problem.Cause)
+		}
+	}
+}

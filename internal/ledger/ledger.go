@@ -1,0 +1,167 @@
+// Package ledger keeps pgsilt's small schema in the source: which archive each
+// pipeline feeds, who owns it, and a receipt for each removal.
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/problem"
+)
+
+// Format is the version of the schema.
+const Format = 1
+
+const createSQL = `
+CREATE SCHEMA IF NOT EXISTS pgsilt;
+CREATE TABLE pgsilt.pipelines (
+	name     text PRIMARY KEY,
+	format   int NOT NULL,
+	archive  text NOT NULL,
+	term     bigint NOT NULL,
+	error    text NOT NULL DEFAULT ''
+);
+CREATE TABLE pgsilt.proofs (
+	pipeline   text REFERENCES pgsilt.pipelines ON DELETE CASCADE,
+	table_name text,
+	proved_at  timestamptz NOT NULL,
+	equal      boolean NOT NULL,
+	PRIMARY KEY (pipeline, table_name)
+);
+CREATE TABLE pgsilt.removals (
+	id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+	archive    text NOT NULL,
+	made_at    timestamptz NOT NULL DEFAULT now(),
+	mode       text NOT NULL,
+	segment    bigint NOT NULL,
+	relation   oid NOT NULL,
+	name       text NOT NULL,
+	bound      text NOT NULL,
+	row_count  bigint NOT NULL,
+	bytes      bigint NOT NULL,
+	digest     text NOT NULL,
+	keys       bytea
+);
+CREATE TABLE pgsilt.holds (
+	pipeline text REFERENCES pgsilt.pipelines ON DELETE CASCADE,
+	relation oid,
+	until    timestamptz NOT NULL,
+	PRIMARY KEY (pipeline, relation)
+)`
+
+// setupLock keeps two pipelines from creating or dropping the schema at once.
+const setupLock = `SELECT pg_advisory_xact_lock(hashtextextended('pgsilt schema', 0))`
+
+func exists(ctx context.Context, q pg.Querier) (found bool, err error) {
+	err = q.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_tables WHERE (schemaname, tablename) = ('pgsilt', 'pipelines'))`).Scan(&found)
+	return found, err
+}
+
+// Pipeline is a pipeline's entry.
+type Pipeline struct {
+	Archive string
+	// Error is why its owner last failed, if it has not recovered since.
+	Error string
+}
+
+// Read returns the entry, or nil if the pipeline has never run here.
+func Read(ctx context.Context, q pg.Querier, name string) (*Pipeline, error) {
+	if found, err := exists(ctx, q); !found {
+		return nil, err
+	}
+	var p Pipeline
+	var format int
+	err := q.QueryRow(ctx, `SELECT format, archive, error FROM pgsilt.pipelines WHERE name = $1`, name).Scan(&format, &p.Archive, &p.Error)
+	switch {
+	case errors.Is(err, pgx.ErrNoRows):
+		return nil, nil
+	case pg.Is(err, pg.InsufficientPrivilege):
+		return nil, problem.New("the schema pgsilt belongs to another role", "connect as that role, or be granted it")
+	case err == nil && format > Format:
+		return nil, problem.New(fmt.Sprintf("the schema pgsilt has format %d, and this pgsilt knows up to %d", format, Format), "upgrade pgsilt")
+	}
+	return &p, err
+}
+
+// Enlist creates the schema and the pipeline's entry if need be, and returns a
+// term higher than any before and than floor. Call it on the owner's session:
+// once that is gone, so is the right to a new term.
+func Enlist(ctx context.Context, owner *Owner, archive string, floor uint32) (term uint32, err error) {
+	err = pgx.BeginFunc(ctx, owner.conn, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, setupLock); err != nil {
+			return err
+		}
+		found, err := exists(ctx, tx)
+		if err == nil && !found {
+			_, err = tx.Exec(ctx, createSQL)
+		}
+		if err != nil {
+			return err
+		}
+		return tx.QueryRow(ctx, `
+			INSERT INTO pgsilt.pipelines AS p (name, format, archive, term) VALUES ($1, $2, $3, $4::int8 + 1)
+			ON CONFLICT (name) DO UPDATE SET term = greatest(p.term, $4) + 1 RETURNING term`,
+			owner.name, Format, archive, floor).Scan(&term)
+	})
+	return term, err
+}
+
+// SetError records why the pipeline's owner failed, or with "" that it works.
+func SetError(ctx context.Context, q pg.Querier, name, text string) error {
+	_, err := q.Exec(ctx, `UPDATE pgsilt.pipelines SET error = $2 WHERE name = $1 AND error <> $2`, name, text)
+	return err
+}
+
+// Forget removes the pipeline's entry and receipts, and the schema with its last pipeline.
+func Forget(ctx context.Context, db *pg.DB, name string) error {
+	return pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, setupLock); err != nil {
+			return err
+		}
+		if found, err := exists(ctx, tx); !found {
+			return err
+		}
+		var others bool
+		err := tx.QueryRow(ctx, `
+			WITH gone AS (DELETE FROM pgsilt.pipelines WHERE name = $1 RETURNING archive),
+			     receipts AS (DELETE FROM pgsilt.removals WHERE archive IN (SELECT archive FROM gone))
+			SELECT EXISTS (SELECT FROM pgsilt.pipelines WHERE name <> $1)`, name).Scan(&others)
+		if err != nil || others {
+			return err
+		}
+		// The schema stays if someone has put something else in it.
+		_, err = tx.Exec(ctx, `
+			DROP TABLE pgsilt.holds, pgsilt.removals, pgsilt.proofs, pgsilt.pipelines;
+			DO $$ BEGIN DROP SCHEMA pgsilt; EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN END $$`)
+		return err
+	})
+}
+
+// Proof is the outcome of the latest comparison of a table.
+type Proof struct {
+	Table string    `json:"-"`
+	At    time.Time `json:"at"`
+	Equal bool      `json:"equal"`
+}
+
+// RecordProof notes a comparison, for status.
+func RecordProof(ctx context.Context, q pg.Querier, pipeline, table string, equal bool) error {
+	_, err := q.Exec(ctx, `
+		INSERT INTO pgsilt.proofs VALUES ($1, $2, now(), $3)
+		ON CONFLICT (pipeline, table_name) DO UPDATE SET proved_at = now(), equal = $3`, pipeline, table, equal)
+	return err
+}
+
+// Proofs lists the latest comparison of each table.
+func Proofs(ctx context.Context, q pg.Querier, pipeline string) ([]Proof, error) {
+	if found, err := exists(ctx, q); !found {
+		return nil, err
+	}
+	rows, _ := q.Query(ctx, `SELECT table_name, proved_at, equal FROM pgsilt.proofs WHERE pipeline = $1`, pipeline)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[Proof])
+}

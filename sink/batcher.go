@@ -1,0 +1,151 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/schema"
+)
+
+// MaxBatch is the size in bytes at which a batch is full. One is filled while one is written.
+const MaxBatch = 32 << 20
+
+const (
+	// After a write the next waits for a few times as long as it took, within
+	// these limits. So a quiet source is archived at once, a busy one in large
+	// blocks, and ClickHouse is never sent parts faster than it merges them.
+	minPause, maxPause = 25 * time.Millisecond, time.Second
+	pauseFactor        = 3
+	// idleEvery is how often a checkpoint with no changes is written.
+	idleEvery = 5 * time.Second
+)
+
+// Batcher is the change.Receiver that fills batches for a Sink.
+type Batcher struct {
+	epoch checkpoint.Epoch
+	wake  chan struct{}
+
+	mu      sync.Mutex
+	room    sync.Cond
+	filling *Batch
+	// dirty: the batch has changes. ready: some are whole. asked: a marker has
+	// been seen. urgent: its transaction has ended.
+	dirty, ready, asked, urgent bool
+	err                         error
+}
+
+var _ change.Receiver = (*Batcher)(nil)
+
+// NewBatcher returns a batcher for an epoch that is durable up to lsn.
+func NewBatcher(epoch checkpoint.Epoch, lsn checkpoint.LSN) *Batcher {
+	b := &Batcher{epoch: epoch, wake: make(chan struct{}, 1), filling: newBatch()}
+	b.room.L, b.filling.Through = &b.mu, lsn
+	return b
+}
+
+func (b *Batcher) signal() {
+	select {
+	case b.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Row adds a row. It blocks while the batch is full.
+func (b *Batcher) Row(row *change.Row) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.filling.size >= MaxBatch && b.err == nil {
+		b.signal()
+		b.room.Wait()
+	}
+	b.filling.add(b.epoch, row)
+	b.dirty = true
+	return b.err
+}
+
+// End adds an ending.
+func (b *Batcher) End(ending change.Ending) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.filling.Endings, b.dirty = append(b.filling.Endings, ending), true
+}
+
+// Miss records a change that could not be stored.
+func (b *Batcher) Miss(segment schema.SegmentID, lsn checkpoint.LSN, reason string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.filling.Misses[segment], b.dirty = Miss{lsn, reason}, true
+}
+
+// Request adds a request, and has the batch written as soon as its transaction ends.
+func (b *Batcher) Request(request change.Request) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.filling.Requests, b.asked = append(b.filling.Requests, request), true
+}
+
+// Advance moves the batch's checkpoint.
+func (b *Batcher) Advance(lsn checkpoint.LSN, micros int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.filling.Through, b.filling.Micros = lsn, cmp.Or(micros, b.filling.Micros)
+	if b.asked || b.dirty && !b.ready {
+		b.signal()
+	}
+	b.ready, b.urgent = b.ready || b.dirty, b.urgent || b.asked
+	b.dirty, b.asked = false, false
+}
+
+// Run writes batches to sink until ctx ends or a write fails.
+func (b *Batcher) Run(ctx context.Context, sink Sink) (err error) {
+	defer func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.err = err
+		b.room.Broadcast()
+	}()
+	spare, written, pause := newBatch(), time.Now(), time.Duration(0)
+	for ctx.Err() == nil {
+		batch, wait := b.take(spare, time.Since(written), pause)
+		if batch == nil {
+			select {
+			case <-ctx.Done():
+			case <-b.wake:
+			case <-time.After(wait):
+			}
+			continue
+		}
+		began := time.Now()
+		if err := sink.Write(ctx, batch); err != nil {
+			return err
+		}
+		written, pause = time.Now(), min(max(pauseFactor*time.Since(began), minPause), maxPause)
+		if time.Since(time.UnixMicro(batch.Micros)) > 2*maxPause { // in a backlog nobody waits for the next rows
+			pause = maxPause
+		}
+		batch.reset()
+		spare = batch
+	}
+	return ctx.Err()
+}
+
+// take swaps the batch for spare if it is due, and else says how long to wait.
+func (b *Batcher) take(spare *Batch, since, pause time.Duration) (*Batch, time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.ready {
+		pause = idleEvery
+	}
+	batch := b.filling
+	if since < pause && !b.urgent && batch.size < MaxBatch {
+		return nil, pause - since
+	}
+	spare.Through, spare.Micros, spare.Last = batch.Through, batch.Micros, batch.Last
+	b.filling, b.ready, b.urgent = spare, false, false
+	b.room.Broadcast()
+	return batch, 0
+}

@@ -1,0 +1,165 @@
+// Package clickhouse is the archive: its tables, its views, and every read and write of them.
+//
+// Rows are only ever appended. What counts is decided when reading, by the
+// newest checkpoint, so writing that one small row commits everything before it.
+package clickhouse
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/ClickHouse/ch-go/proto"
+	driver "github.com/ClickHouse/clickhouse-go/v2"
+
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/sink"
+)
+
+// The server's error codes that pgsilt acts on.
+const (
+	codeUnknownTable    = 60
+	codeUnknownDatabase = 81
+	codeReadOnly        = 164
+	codeThrowIf         = 395
+	codeAccessDenied    = 497
+	codeBadPassword     = 516
+	codeNoPassword      = 194
+)
+
+// writeLimit ends a write to a server that has stopped answering.
+const writeLimit = 10 * time.Minute
+
+// Archive is one pipeline's archive. It is safe for concurrent use.
+type Archive struct {
+	t       transport
+	options *driver.Options
+	// database holds the views; store holds the tables behind them.
+	database, store string
+}
+
+// Open connects to the server at url. It creates nothing.
+func Open(ctx context.Context, url, pipeline string) (*Archive, error) {
+	options, err := parse(url)
+	if err != nil {
+		return nil, err
+	}
+	a := &Archive{options: options, database: cmp.Or(options.Auth.Database, "default")}
+	a.store = a.database + "__" + pipeline
+	outside := *options
+	outside.Auth.Database = "" // it may not exist yet
+	a.t, err = dial(ctx, &outside, map[string]string{
+		// An acknowledged insert is on disk, whole, even if it repeats an earlier one.
+		"async_insert": "0", "insert_deduplicate": "0", "optimize_on_insert": "0",
+		// A read sees the present and is not cut short.
+		"use_query_cache": "0", "max_execution_time": "0", "read_overflow_mode": "throw", "result_overflow_mode": "throw",
+		"max_query_size": "268435456", "max_ast_elements": "10000000", "max_expanded_ast_elements": "10000000",
+		"log_queries_cut_to_length": "2000",
+	})
+	if err != nil {
+		return nil, explain(options, err)
+	}
+	return a, nil
+}
+
+// Close ends the connections.
+func (a *Archive) Close() { a.t.close() }
+
+// String names the archive without its password.
+func (a *Archive) String() string { return strings.Join(a.options.Addr, ",") + "/" + a.database }
+
+func parse(url string) (*driver.Options, error) {
+	options, err := driver.ParseDSN(url)
+	scheme, _, _ := strings.Cut(strings.ToLower(url), "://")
+	port := map[string][2]string{"clickhouse": {"9000", "9440"}, "tcp": {"9000", "9440"}, "http": {"8123"}, "https": {1: "8443"}}[scheme]
+	// The driver's message may quote the password, and so might a piece of one taken for a host or a database.
+	if err != nil || port == [2]string{} || strings.Contains(options.Auth.Database, "@") || strings.Contains(url, "#") {
+		return nil, problem.Usage("the address in archive cannot be read",
+			"write it as clickhouse://user:password@host:9000/database (add ?secure=true for TLS) or https://user:password@host:8443/database, "+
+				"with @ : / ? # % in the password percent-encoded")
+	}
+	for i, address := range options.Addr {
+		if strings.LastIndex(address, ":") > strings.LastIndex(address, "]") {
+			continue
+		}
+		if options.Addr[i] = address + ":" + port[0]; options.TLS != nil {
+			options.Addr[i] = address + ":" + port[1]
+		}
+	}
+	options.DialTimeout = cmp.Or(options.DialTimeout, 10*time.Second)
+	options.ReadTimeout = cmp.Or(options.ReadTimeout, 24*time.Hour)
+	return options, nil
+}
+
+func explain(options *driver.Options, err error) error {
+	at := strings.Join(options.Addr, ",")
+	switch code, text := exception(err); code {
+	case codeBadPassword, codeNoPassword:
+		return problem.New(fmt.Sprintf("ClickHouse at %s refuses the password of user %s", at, cmp.Or(options.Auth.Username, "default")),
+			"correct the user or the password in archive")
+	case codeUnknownDatabase:
+		return ErrEmpty
+	case 0:
+		cause := err
+		for errors.Unwrap(cause) != nil { // an outer layer may quote the address, with its password
+			cause = errors.Unwrap(cause)
+		}
+		return fmt.Errorf("cannot reach ClickHouse at %s: %w; check the host, that the port matches the scheme "+
+			"(clickhouse:// 9000, ?secure=true 9440, http:// 8123, https:// 8443), and that the server is running", at, cause)
+	default:
+		return fmt.Errorf("ClickHouse at %s refuses: %s", at, text)
+	}
+}
+
+// ErrEmpty means that the archive has not been created.
+var ErrEmpty = problem.New("the archive is empty", "fill it with `pgsilt run`")
+
+// serverError is an exception without its stack trace.
+type serverError struct {
+	code int
+	text string
+}
+
+func (e *serverError) Error() string { return "ClickHouse: " + e.text }
+
+func plain(err error) error {
+	if code, text := exception(err); code != 0 {
+		return &serverError{code, text}
+	}
+	return err
+}
+
+// Rejected reports whether err is the server's answer, as opposed to its silence.
+func Rejected(err error) bool {
+	var server *serverError
+	return errors.As(err, &server)
+}
+
+func hasCode(err error, code int) bool {
+	var server *serverError
+	return errors.As(err, &server) && server.code == code
+}
+
+func (a *Archive) stored(name string) string { return identifier(a.store) + "." + identifier(name) }
+
+func (a *Archive) exec(ctx context.Context, sql string) error { return plain(a.t.exec(ctx, sql)) }
+
+// Insert stores a block durably.
+func (a *Archive) Insert(ctx context.Context, block *sink.Block) error {
+	if block.Rows() == 0 {
+		return nil
+	}
+	return a.insert(ctx, rowsTable(block.Shape.Layout), input(block.Columns()))
+}
+
+func (a *Archive) insert(ctx context.Context, table string, columns proto.Input) error {
+	ctx, cancel := context.WithTimeout(ctx, writeLimit)
+	defer cancel()
+	if err := a.t.insert(ctx, a.stored(table), columns); err != nil {
+		return fmt.Errorf("writing to %s.%s: %w", a.store, table, plain(err))
+	}
+	return nil
+}

@@ -1,0 +1,185 @@
+package clickhouse
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ClickHouse/ch-go/proto"
+	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pgsilt/pgsilt/internal/codec"
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink"
+)
+
+// durable makes ClickHouse sync to disk, which by default it does not.
+const durable = `fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1,
+	min_compressed_bytes_to_fsync_after_merge = 1, min_compressed_bytes_to_fsync_after_fetch = 1, non_replicated_deduplication_window = 0`
+
+// object is a view or table with what defines it.
+type object struct{ database, name, definition string }
+
+// comment marks an object as this pipeline's, and shows whether it is up to date.
+func (a *Archive) comment(o object) string {
+	return fmt.Sprintf("%s%016x", a.mark(), xxh3.HashString(o.definition))
+}
+
+func (a *Archive) mark() string { return "made by pgsilt from " + a.store + ", " }
+
+// comments returns the comment of everything in the two databases, by database and name.
+func (a *Archive) comments(ctx context.Context) (map[[2]string]string, error) {
+	rows, err := records(ctx, a.t, 3, fmt.Sprintf("SELECT database, name, comment FROM system.tables WHERE database IN (%s, %s)",
+		literal(a.database), literal(a.store)))
+	found := map[[2]string]string{}
+	for _, row := range rows {
+		found[[2]string{row[0], row[1]}] = row[2]
+	}
+	return found, err
+}
+
+// Taken returns the names among views that something else has in the archive's database.
+func (a *Archive) Taken(ctx context.Context, views []string) ([]string, error) {
+	found, err := a.comments(ctx)
+	return slices.DeleteFunc(slices.Clone(views), func(view string) bool { return !a.foreign(found, view) }), err
+}
+
+func (a *Archive) foreign(found map[[2]string]string, view string) bool {
+	comment, exists := found[[2]string{a.database, view}]
+	return exists && !strings.HasPrefix(comment, a.mark())
+}
+
+const privileges = "SELECT, INSERT, CREATE DATABASE, CREATE TABLE, CREATE VIEW, DROP VIEW, DROP TABLE, ALTER TABLE"
+
+func (a *Archive) denied(err error) error {
+	user := identifier(cmp.Or(a.options.Auth.Username, "default"))
+	return problem.New("the archive's user lacks a privilege: "+err.Error(), fmt.Sprintf(
+		"GRANT %s ON %s.* TO %s; GRANT %[1]s ON %[4]s.* TO %[3]s; GRANT CREATE TEMPORARY TABLE ON *.* TO %[3]s;",
+		privileges, identifier(a.database), user, identifier(a.store)))
+}
+
+// Check refuses a server that is too old, or a user who could not do the whole job. It changes nothing.
+func (a *Archive) Check(ctx context.Context) error {
+	version, err := texts(ctx, a.t, "SELECT version()")
+	if err != nil {
+		return err
+	}
+	var year int
+	if _, err := fmt.Sscanf(strings.Join(version, ""), "%d.", &year); err != nil || year < 25 {
+		return problem.New(fmt.Sprintf("ClickHouse %s is too old for the archive's views", version), "upgrade to 25.1 or later")
+	}
+	for _, database := range []string{a.database, a.store} {
+		var granted proto.ColUInt8
+		err := a.t.scan(ctx, fmt.Sprintf("CHECK GRANT %s ON %s.*", privileges, identifier(database)), proto.Results{{Data: &granted}}, func() error {
+			if granted[0] == 0 {
+				return a.denied(fmt.Errorf("it needs all of %s on %s", privileges, database))
+			}
+			return nil
+		})
+		if err != nil {
+			return plain(err)
+		}
+	}
+	return nil
+}
+
+// Create makes the databases and the tables that every archive has.
+func (a *Archive) Create(ctx context.Context) error {
+	for _, sql := range []string{
+		"CREATE DATABASE IF NOT EXISTS " + identifier(a.database),
+		"CREATE DATABASE IF NOT EXISTS " + identifier(a.store),
+		`CREATE TABLE IF NOT EXISTS ` + a.stored(endingsTable) + ` (
+			table_id UInt32, segment UInt32, _epoch UInt32, _lsn UInt64, _seq UInt64, micros Int64, reason String, record String CODEC(ZSTD)
+		) ENGINE = ReplacingMergeTree ORDER BY (table_id, segment, _epoch, _lsn, _seq) SETTINGS ` + durable,
+		// Merges leave two rows: the newest with a catalog, and the newest without.
+		`CREATE TABLE IF NOT EXISTS ` + a.stored(stateTable) + ` (
+			version UInt64, format UInt32, has_catalog Bool, checkpoint String, catalog String
+		) ENGINE = ReplacingMergeTree(version) ORDER BY has_catalog SETTINGS old_parts_lifetime = 30, ` + durable,
+	} {
+		if err := a.exec(ctx, sql); err != nil {
+			return fmt.Errorf("creating the archive: %w", err)
+		}
+	}
+	return nil
+}
+
+// Prepare makes the storage tables and the views match the catalog, which must
+// have been committed: only then are its ids certain not to be used again.
+func (a *Archive) Prepare(ctx context.Context, c *schema.Catalog) error {
+	found, err := a.comments(ctx)
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(4)
+	current := map[string]bool{}
+	for _, t := range c.Tables {
+		for _, view := range t.Name.Views() {
+			current[view] = true
+		}
+		group.Go(func() error {
+			if err := a.prepareTable(ctx, t, found); err != nil {
+				return fmt.Errorf("preparing the archive of %s: %w", t.Name, err)
+			}
+			return nil
+		})
+	}
+	for at := range found { // the views of a table that has been renamed
+		if at[0] == a.database && !current[at[1]] && !a.foreign(found, at[1]) {
+			group.Go(func() error { return a.exec(ctx, "DROP VIEW IF EXISTS "+identifier(at[0])+"."+identifier(at[1])) })
+		}
+	}
+	return group.Wait()
+}
+
+func (a *Archive) prepareTable(ctx context.Context, t *schema.Table, found map[[2]string]string) error {
+	for _, layout := range t.Layouts {
+		if err := a.prepareLayout(ctx, layout, found); err != nil {
+			return err
+		}
+	}
+	var inner string // an outer view records its column types, so it follows the inner ones
+	for _, view := range a.views(t) {
+		sql := view.definition
+		if view.definition += inner; view.database == a.store {
+			inner += sql
+		} else if a.foreign(found, view.name) {
+			return problem.New(fmt.Sprintf("%s.%s exists and is not pgsilt's", a.database, view.name), "rename it, or use another database")
+		}
+		if comment := a.comment(view); found[[2]string{view.database, view.name}] != comment {
+			err := a.exec(ctx, fmt.Sprintf("CREATE OR REPLACE VIEW %s.%s AS (%s) COMMENT %s",
+				identifier(view.database), identifier(view.name), sql, literal(comment)))
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (a *Archive) prepareLayout(ctx context.Context, layout *schema.Layout, found map[[2]string]string) error {
+	definitions, _ := codec.Storage(layout)
+	table := object{a.store, rowsTable(layout.ID), join(definitions, func(d codec.Definition) string { return d.Name + " " + d.Type })}
+	comment, exists := found[[2]string{table.database, table.name}]
+	switch {
+	case comment == a.comment(table):
+		return nil
+	case exists:
+		additions := join(definitions, func(d codec.Definition) string { return "ADD COLUMN IF NOT EXISTS " + d.Name + " " + d.Type })
+		return a.exec(ctx, fmt.Sprintf("ALTER TABLE %s %s, MODIFY COMMENT %s", a.stored(table.name), additions, literal(a.comment(table))))
+	case layout.Created:
+		return problem.New(fmt.Sprintf("the storage table %s.%s is missing", a.store, table.name),
+			"rename it back, or restore it from a backup; pgsilt does not put an empty table in its place")
+	}
+	return a.exec(ctx, fmt.Sprintf(`CREATE TABLE %s (
+			_replaces Bool MATERIALIZED _op NOT IN ('copy', 'insert'), _segment UInt32, _epoch UInt32, _lsn UInt64,
+			_seq UInt64 CODEC(Delta, LZ4), _xid UInt64, _committed_at DateTime64(6, 'UTC'), _op %s, %s,
+			INDEX by_lsn _lsn TYPE minmax GRANULARITY 8
+		) ENGINE = ReplacingMergeTree ORDER BY (_replaces, %s, _epoch, _lsn, _seq)
+		SETTINGS index_granularity_bytes = 1048576, %s COMMENT %s`,
+		a.stored(table.name), sink.OpType, table.definition, keyOf(layout), durable, literal(a.comment(table))))
+}

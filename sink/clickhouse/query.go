@@ -1,0 +1,104 @@
+package clickhouse
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"github.com/ClickHouse/ch-go/proto"
+
+	"github.com/pgsilt/pgsilt/internal/problem"
+)
+
+// Query runs a user's statement with writing forbidden, and writes the result
+// in a ClickHouse format that has one line per row.
+func Query(ctx context.Context, url, sql, format string, w io.Writer) error {
+	options, err := parse(url)
+	if err != nil {
+		return err
+	}
+	t, err := dial(ctx, options, map[string]string{
+		"readonly": "2", "output_format_decimal_trailing_zeros": "1", "output_format_json_quote_64bit_integers": "0",
+		// The native transport wraps the query, and must keep its order.
+		"query_plan_remove_redundant_sorting": "0",
+	})
+	if err != nil {
+		return explain(options, err)
+	}
+	defer t.close()
+	err = t.export(ctx, strings.TrimRight(sql, "; \t\r\n"), format, w)
+	if code, text := exception(err); code == codeReadOnly || code == codeAccessDenied {
+		return problem.New("query only reads the archive: "+text, "use a SELECT on its tables")
+	} else if code == codeThrowIf {
+		text, _, _ = strings.Cut(text, ": while executing")
+		return problem.New(text, "")
+	}
+	return plain(err)
+}
+
+func (h overHTTP) export(ctx context.Context, sql, format string, w io.Writer) error {
+	body, err := h.conn.QueryFormat(ctx, format, sql)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	_, err = io.Copy(w, body)
+	return err
+}
+
+var describes = regexp.MustCompile(`(?i)^\s*(SHOW|DESC|DESCRIBE|EXPLAIN)\b`)
+
+// export has the server format each row, which the native protocol leaves to clients.
+func (n native) export(ctx context.Context, sql, format string, w io.Writer) (err error) {
+	if describes.MatchString(sql) { // these cannot stand in a subquery, but give only text
+		if sql, err = n.asValues(ctx, sql); err != nil {
+			return err
+		}
+	}
+	from := " FROM (" + sql + "\n)"
+	format, withNames := strings.CutSuffix(format, "WithNames")
+	if withNames {
+		names, err := texts(ctx, n, "SELECT name FROM (DESCRIBE (SELECT *"+from+"))")
+		if err != nil {
+			return err
+		}
+		if err := n.lines(ctx, fmt.Sprintf("SELECT formatRow(%s, %s)", literal(format), join(names, literal)), w); err != nil {
+			return err
+		}
+	}
+	return n.lines(ctx, "SELECT formatRow("+literal(format)+", *)"+from, w)
+}
+
+func (n native) lines(ctx context.Context, sql string, w io.Writer) error {
+	var lines proto.ColStr
+	return n.scan(ctx, sql, proto.Results{{Data: &lines}}, func() error {
+		_, err := w.Write(lines.Buf)
+		return err
+	})
+}
+
+// asValues runs a statement and returns a SELECT that gives its text columns again.
+func (n native) asValues(ctx context.Context, sql string) (string, error) {
+	var result proto.Results
+	values := map[string][]string{}
+	err := n.scan(ctx, sql, result.Auto(), func() error {
+		for _, column := range result {
+			if text, ok := column.Data.(*proto.ColStr); ok {
+				for row := range text.Rows() {
+					values[column.Name] = append(values[column.Name], text.Row(row))
+				}
+			}
+		}
+		return nil
+	})
+	var names, arrays []string
+	for _, column := range result {
+		if column.Data.Type() == proto.ColumnTypeString {
+			names = append(names, column.Name)
+			arrays = append(arrays, "["+join(values[column.Name], literal)+"] AS "+identifier(column.Name))
+		}
+	}
+	return "SELECT " + join(names, identifier) + " FROM system.one ARRAY JOIN " + strings.Join(arrays, ", "), err
+}

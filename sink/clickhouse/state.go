@@ -1,0 +1,138 @@
+package clickhouse
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"strconv"
+
+	"github.com/ClickHouse/ch-go/proto"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/schema"
+)
+
+// Format is the version of the storage format. Every checkpoint carries it.
+const Format = 1
+
+const (
+	stateTable   = "state"
+	endingsTable = "endings"
+)
+
+// State is a checkpoint with the catalog that goes with it.
+type State struct {
+	checkpoint.Checkpoint
+	Catalog *schema.Catalog
+	// catalogVersion is the version of the checkpoint that last changed the catalog.
+	catalogVersion uint64
+}
+
+// IsWhole reports whether a table's first copy is complete.
+func (s *State) IsWhole(id schema.TableID) bool {
+	_, whole := s.Whole[uint32(id)]
+	return whole
+}
+
+// Load returns the newest state, or nil if the archive is empty. If previous,
+// which may be nil, has the same catalog, that is shared and not read again.
+func (a *Archive) Load(ctx context.Context, previous *State) (*State, error) {
+	var known uint64
+	if previous != nil {
+		known = previous.catalogVersion
+	}
+	rows, err := records(ctx, a.t, 4, fmt.Sprintf(`
+		SELECT toString(max(format)), argMax(checkpoint, version), toString(maxIf(version, has_catalog)), argMaxIf(catalog, version, has_catalog)
+		FROM %s WHERE version > %d HAVING count() > 0`, a.stored(stateTable), known))
+	switch {
+	case hasCode(err, codeUnknownTable) || hasCode(err, codeUnknownDatabase):
+		return nil, nil
+	case hasCode(err, codeAccessDenied):
+		return nil, a.denied(err)
+	case err != nil:
+		return nil, fmt.Errorf("reading the archive's checkpoint: %w", err)
+	case len(rows) == 0:
+		return previous, nil
+	}
+	format, marks, version, catalog := rows[0][0], rows[0][1], rows[0][2], rows[0][3]
+	if format != strconv.Itoa(Format) {
+		return nil, problem.New(fmt.Sprintf("the archive has format %s, and this pgsilt knows up to %d", format, Format), "upgrade pgsilt")
+	}
+	state := &State{}
+	if catalog == "" && previous != nil {
+		state.Catalog, state.catalogVersion = previous.Catalog, known
+	} else if err = json.Unmarshal([]byte(catalog), &state.Catalog); err == nil {
+		state.catalogVersion, err = strconv.ParseUint(version, 10, 64)
+	}
+	if err == nil {
+		err = json.Unmarshal([]byte(marks), &state.Checkpoint)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the archive's checkpoint is damaged: %w", err)
+	}
+	return state, nil
+}
+
+// Commit stores a checkpoint and, unless it is nil, a catalog in JSON, in one row.
+func (a *Archive) Commit(ctx context.Context, c *checkpoint.Checkpoint, catalog []byte) error {
+	marks, err := json.Marshal(c)
+	if err != nil {
+		return err
+	}
+	var marksColumn, catalogColumn proto.ColStr
+	marksColumn.AppendBytes(marks)
+	catalogColumn.AppendBytes(catalog)
+	return a.insert(ctx, stateTable, proto.Input{
+		{Name: "version", Data: proto.ColUInt64{c.Version()}},
+		{Name: "format", Data: proto.ColUInt32{Format}},
+		{Name: "has_catalog", Data: proto.ColBool{catalog != nil}},
+		{Name: "checkpoint", Data: marksColumn},
+		{Name: "catalog", Data: catalogColumn},
+	})
+}
+
+// End stores endings. Like rows, they count once a checkpoint has passed them.
+func (a *Archive) End(ctx context.Context, epoch checkpoint.Epoch, endings []change.Ending) error {
+	if len(endings) == 0 {
+		return nil
+	}
+	var (
+		table, segment, epochs proto.ColUInt32
+		lsn, seq               proto.ColUInt64
+		micros                 proto.ColInt64
+		reason, record         proto.ColStr
+	)
+	for _, e := range endings {
+		encoded, err := json.Marshal(e)
+		if err != nil {
+			return err
+		}
+		table, segment, epochs = append(table, uint32(e.Segment.Table)), append(segment, uint32(e.Segment.ID)), append(epochs, uint32(epoch))
+		lsn, seq, micros = append(lsn, uint64(e.LSN)), append(seq, e.Seq), append(micros, e.Micros)
+		reason.Append(string(e.Reason))
+		record.AppendBytes(encoded)
+	}
+	return a.insert(ctx, endingsTable, proto.Input{
+		{Name: "table_id", Data: table}, {Name: "segment", Data: segment}, {Name: "_epoch", Data: epochs}, {Name: "_lsn", Data: lsn},
+		{Name: "_seq", Data: seq}, {Name: "micros", Data: micros}, {Name: "reason", Data: reason}, {Name: "record", Data: record},
+	})
+}
+
+// Endings returns the endings within a cut that have one of the reasons, oldest first.
+func (a *Archive) Endings(ctx context.Context, cut Cut, reasons ...change.Reason) ([]change.Ending, error) {
+	encoded, err := texts(ctx, a.t, fmt.Sprintf(`SELECT record FROM %s WHERE reason IN (%s) AND %s AND micros <= %d ORDER BY _epoch, _lsn, _seq`,
+		a.stored(endingsTable), reasonList(reasons), cut.condition(), cmp.Or(cut.Until, math.MaxInt64)))
+	endings := make([]change.Ending, len(encoded))
+	for i := 0; i < len(encoded) && err == nil; i++ {
+		err = json.Unmarshal([]byte(encoded[i]), &endings[i])
+	}
+	return endings, err
+}
+
+func reasonList(reasons []change.Reason) string {
+	return join(reasons, func(r change.Reason) string { return literal(string(r)) })
+}
