@@ -1,0 +1,145 @@
+package pgwrite
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/schema"
+)
+
+// try runs a statement in a savepoint, and returns the server's refusal apart from other errors.
+func try(ctx context.Context, tx pgx.Tx, sql string) (refusal, err error) {
+	err = pgx.BeginFunc(ctx, tx, func(inner pgx.Tx) error {
+		_, err := inner.Exec(ctx, sql)
+		return err
+	})
+	if pg.Refused(err) {
+		return err, nil
+	}
+	return nil, err
+}
+
+// typeName returns the name of a type that reads t's wire form, and creates it
+// if the database lacks it. A missing domain gives way to its base type.
+func typeName(ctx context.Context, tx pgx.Tx, t schema.Type) (string, error) {
+	for _, name := range []string{t.SQL, t.BaseSQL} {
+		if refusal, err := try(ctx, tx, "SELECT FROM pg_type WHERE oid = "+pg.Literal(name)+"::regtype"); refusal == nil {
+			return name, err
+		}
+	}
+	parts := make([]string, len(t.Parts))
+	for i, part := range t.Parts {
+		var err error
+		if parts[i], err = typeName(ctx, tx, part); err != nil {
+			return "", err
+		}
+	}
+	if t.Kind == schema.Array {
+		return parts[0] + "[]", nil
+	}
+	var inSchema string
+	if err := tx.QueryRow(ctx, `SELECT (parse_ident($1, false))[1]`, t.BaseSQL).Scan(&inSchema); err != nil {
+		return "", err
+	}
+	if err := ensureSchema(ctx, tx, inSchema); err != nil {
+		return "", err
+	}
+	if _, err := tx.Exec(ctx, definition(t, inSchema, parts)); err != nil {
+		return "", fmt.Errorf("the type %s is missing, and creating it failed: %w", t.BaseSQL, err)
+	}
+	return t.BaseSQL, nil
+}
+
+func definition(t schema.Type, inSchema string, parts []string) string {
+	switch create := "CREATE TYPE " + t.BaseSQL; {
+	case t.Extension != "":
+		return "CREATE EXTENSION " + schema.Quote(t.Extension) + " SCHEMA " + schema.Quote(inSchema)
+	case t.Kind == schema.Enum:
+		labels := make([]string, len(t.Labels))
+		for i, label := range t.Labels {
+			labels[i] = pg.Literal(label)
+		}
+		return create + " AS ENUM (" + strings.Join(labels, ", ") + ")"
+	case t.Kind == schema.Composite:
+		for i, name := range t.Labels {
+			parts[i] = schema.Quote(name) + " " + parts[i]
+		}
+		return create + " AS (" + strings.Join(parts, ", ") + ")"
+	case t.Kind == schema.Range:
+		return create + " AS RANGE (subtype = " + parts[0] + ")"
+	case t.Kind == schema.Multirange:
+		return fmt.Sprintf("CREATE TYPE %s AS RANGE (subtype = %s, multirange_type_name = %s)",
+			schema.Name{Schema: inSchema, Table: t.Name + "_part"}.SQL(), parts[0], t.BaseSQL)
+	}
+	return "SELECT NULL::" + t.BaseSQL // a type written in C; this fails with the server's own words
+}
+
+func ensureSchema(ctx context.Context, tx pgx.Tx, name string) error {
+	var exists bool
+	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)`, name).Scan(&exists)
+	if err == nil && !exists {
+		_, err = tx.Exec(ctx, "CREATE SCHEMA "+schema.Quote(name))
+	}
+	return err
+}
+
+// Definition is a table to create.
+type Definition struct {
+	Name    schema.Name
+	Owner   string
+	Columns []schema.Column
+	Key     []string
+}
+
+// Create makes the table, without its key and owner.
+func (d *Definition) Create(ctx context.Context, tx pgx.Tx) error {
+	if err := ensureSchema(ctx, tx, d.Name.Schema); err != nil {
+		return err
+	}
+	columns := make([]string, len(d.Columns))
+	for i, c := range d.Columns {
+		name, err := typeName(ctx, tx, c.Type)
+		if err != nil {
+			return err
+		}
+		columns[i] = schema.Quote(c.Name) + " " + name
+		if c.Collation != "" {
+			if refusal, err := try(ctx, tx, "SELECT '' COLLATE "+c.Collation); err != nil {
+				return err
+			} else if refusal == nil {
+				columns[i] += " COLLATE " + c.Collation
+			}
+		}
+		if c.Generated != "" {
+			columns[i] += " GENERATED ALWAYS AS (" + c.Generated + ") STORED"
+		}
+		if c.NotNull {
+			columns[i] += " NOT NULL"
+		}
+	}
+	_, err := tx.Exec(ctx, "CREATE TABLE "+d.Name.SQL()+" ("+strings.Join(columns, ", ")+")")
+	return err
+}
+
+// Finish gives the filled table its key and its owner, and says what it could not.
+func (d *Definition) Finish(ctx context.Context, tx pgx.Tx) (notes []string, err error) {
+	steps := [][2]string{{"OWNER TO " + schema.Quote(d.Owner), "does not have its owner"}}
+	if len(d.Key) > 0 { // a key that was used again after retention is there twice
+		steps = slices.Insert(steps, 0, [2]string{"ADD PRIMARY KEY (" + quoteAll(d.Key) + ")", "has no primary key"})
+	}
+	for _, step := range steps {
+		refusal, err := try(ctx, tx, "ALTER TABLE "+d.Name.SQL()+" "+step[0])
+		if err != nil {
+			return nil, err
+		}
+		if refusal != nil {
+			notes = append(notes, fmt.Sprintf("%s %s: %s", d.Name, step[1], pg.Message(refusal)))
+		}
+	}
+	return notes, nil
+}

@@ -1,0 +1,163 @@
+// Package preflight finds, without changing anything, all that would keep a pipeline from working.
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/pgsilt/pgsilt/capture"
+	"github.com/pgsilt/pgsilt/internal/catalog"
+	"github.com/pgsilt/pgsilt/internal/config"
+	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/retention"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+// Report is what the checks found.
+type Report struct {
+	// Problems keep the pipeline from starting.
+	Problems []*problem.Problem `json:"problems"`
+	// Troubles arose in tables that it already has. They stop only those tables.
+	Troubles []*problem.Problem `json:"troubles"`
+	Notes    []*problem.Problem `json:"notes"`
+	Tables   int                `json:"tables"`
+
+	// Gap says why the log cannot be read on from the archive's checkpoint.
+	Gap string `json:"gap,omitempty"`
+}
+
+func (r *Report) fail(cause, fix string) { r.Problems = append(r.Problems, problem.New(cause, fix)) }
+
+// Err is all the problems, or nil.
+func (r *Report) Err() error {
+	errs := make([]error, len(r.Problems))
+	for i, p := range r.Problems {
+		errs[i] = p
+	}
+	return errors.Join(errs...)
+}
+
+// keep adds err to list if it is a problem, and else returns it.
+func keep(list *[]*problem.Problem, err error) error {
+	var p *problem.Problem
+	if !errors.As(err, &p) {
+		return err
+	}
+	if !slices.ContainsFunc(*list, func(other *problem.Problem) bool { return *other == *p }) {
+		*list = append(*list, p)
+	}
+	return nil
+}
+
+// Check runs every check. The archive is nil if it is embedded and not made yet.
+func Check(ctx context.Context, db *pg.DB, archive *clickhouse.Archive, c *config.Config) (*Report, error) {
+	r := &Report{Problems: []*problem.Problem{}, Troubles: []*problem.Problem{}, Notes: []*problem.Problem{}}
+	source := capture.Source{DB: db, Name: c.Name}
+	replicates, err := r.server(ctx, source)
+	if err != nil {
+		return nil, err
+	}
+	var state *clickhouse.State
+	if archive != nil {
+		if err = archive.Check(ctx); err == nil {
+			state, err = archive.Load(ctx, nil)
+		}
+		if err != nil {
+			replicates = false // nothing is known of the archive, so it cannot be matched with the source
+			if err := keep(&r.Problems, err); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if replicates {
+		if err := keep(&r.Problems, r.pairing(ctx, source, archive, state)); err != nil {
+			return nil, err
+		}
+	}
+	return r, r.tables(ctx, db, archive, c, state)
+}
+
+func (r *Report) pairing(ctx context.Context, source capture.Source, archive *clickhouse.Archive, state *clickhouse.State) error {
+	identity, err := source.Identify(ctx)
+	if err != nil {
+		return problem.New("cannot open a replication connection: "+pg.Message(err), "allow it in pg_hba.conf, and connect to PostgreSQL's own port")
+	}
+	if err := Belongs(ctx, source, state, identity); err != nil {
+		if state != nil || archive == nil {
+			return err
+		}
+		// Another process may have begun the first run since the archive was read.
+		if state, _ = archive.Load(ctx, nil); state == nil {
+			return err
+		}
+		return Belongs(ctx, source, state, identity)
+	}
+	if r.Gap, err = CurrentGap(ctx, source, archive, state, identity); r.Gap != "" {
+		r.Notes = append(r.Notes, problem.New("there is a gap in the log: "+r.Gap, "`pgsilt run` mends it by comparing every table"))
+	}
+	return err
+}
+
+func (r *Report) tables(ctx context.Context, db *pg.DB, archive *clickhouse.Archive, c *config.Config, state *clickhouse.State) error {
+	known := &schema.Catalog{}
+	if state != nil {
+		known = state.Catalog
+	}
+	tables, err := catalog.Describe(ctx, db, c, known)
+	if err != nil {
+		return err
+	}
+	clock, err := db.Clock(ctx, c.Timezone, "")
+	if err != nil {
+		return keep(&r.Problems, err)
+	}
+	var views []string
+	for _, t := range tables {
+		list := &r.Problems
+		_, byPattern := t.Config.Pattern()
+		if old := known.Named(t.Name); old != nil && !old.Unlisted && old.Listed == t.Config.Name || byPattern && slices.ContainsFunc(known.Tables,
+			func(old *schema.Table) bool { return old.Listed == t.Config.Name }) {
+			list = &r.Troubles
+		}
+		if err := checkTable(ctx, db, t, clock, list); err != nil {
+			return err
+		}
+		views = append(views, t.Name.Views()...)
+	}
+	if r.Tables = len(tables); archive == nil {
+		return nil
+	}
+	taken, err := archive.Taken(ctx, views)
+	for _, view := range taken {
+		r.fail(fmt.Sprintf("the archive %s already has a %q that is not this pipeline's", archive, view), "rename it, or use another ClickHouse database")
+	}
+	return err
+}
+
+func checkTable(ctx context.Context, db *pg.DB, t *catalog.Table, clock pg.Clock, list *[]*problem.Problem) error {
+	if t.Problem != nil {
+		return keep(list, t.Problem)
+	}
+	for _, leaf := range t.Leaves {
+		if leaf.Problem != nil && (!leaf.NeedsFull || !t.Config.FullIdentity) {
+			*list = append(*list, leaf.Problem)
+		}
+	}
+	if t.Config.Retention == nil {
+		return nil
+	}
+	policy, err := retention.NewPolicy(ctx, db, t, clock)
+	if err != nil {
+		return keep(list, err)
+	}
+	for _, leaf := range t.Leaves {
+		if !leaf.Owned {
+			return keep(list, leaf.NotOwned(db, policy.Mode+" it"))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,202 @@
+// Package reconcile is the one operation for all that the log does not carry:
+// the first copy, an attached partition, a rewrite, a gap, a repair.
+//
+// It takes a snapshot that matches an LSN exactly, and appends what makes the
+// archive equal to it as one transaction at that LSN, while the stream goes on.
+// That transaction is listed as void before its first row is written and until
+// its last is durable, so one that fails, or whose writer freezes, never counts.
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pgsilt/pgsilt/capture"
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/catalog"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/proof"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+// Owner is the pipeline's owner, who alone may change the archive's state.
+type Owner interface {
+	// Update commits a change to the state.
+	Update(ctx context.Context, edit func(*clickhouse.State)) error
+	// Reach returns once the stream is durable up to lsn.
+	Reach(ctx context.Context, lsn checkpoint.LSN) (*clickhouse.State, error)
+	// Announce tells the stream that segments are being reconciled at lsn, until
+	// done is called: changes from there on may need the values that it writes.
+	Announce(lsn checkpoint.LSN, segments []schema.SegmentID) (done func())
+}
+
+// Reconciler reconciles segments.
+type Reconciler struct {
+	Source capture.Source
+	Sides  *proof.Sides
+	Owner  Owner
+}
+
+// SegmentError is a failure to read one relation.
+type SegmentError struct {
+	Segment schema.Segment
+	Err     error
+}
+
+func (e *SegmentError) Error() string { return e.Segment.Name.String() + ": " + e.Err.Error() }
+func (e *SegmentError) Unwrap() error { return e.Err }
+
+// Small segments share a snapshot, up to these limits. A failure costs the group's work.
+const (
+	groupBytes    = 256 << 20
+	groupSegments = 200
+)
+
+// Next reconciles the first of the due segments, and as many more as fit in one group.
+func (r *Reconciler) Next(ctx context.Context, state *clickhouse.State, due []*schema.Segment) error {
+	if abandoned := state.Catalog.Unfinished; abandoned != nil {
+		for _, layout := range abandoned.Layouts {
+			if err := r.Sides.Archive.Sweep(ctx, layout, checkpoint.LSN(abandoned.LSN)); err != nil {
+				return err
+			}
+		}
+	}
+	due, err := r.group(ctx, due)
+	if err != nil {
+		return err
+	}
+	snapshot, lsn, err := r.Source.Snapshot(ctx)
+	if err != nil {
+		return err
+	}
+	defer snapshot.Close()
+	t := &transaction{Reconciler: r, snapshot: snapshot, lsn: lsn}
+	record := &schema.Reconcile{LSN: uint64(lsn.Before())}
+	for _, s := range due {
+		if t.segments = append(t.segments, s.ID); !slices.Contains(record.Layouts, s.Layout) {
+			record.Layouts = append(record.Layouts, s.Layout)
+		}
+	}
+	defer r.Owner.Announce(lsn, t.segments)()
+	err = r.Owner.Update(ctx, func(s *clickhouse.State) { s.Void, s.Catalog.Unfinished = append(s.Void, lsn.Before()), record })
+	if err != nil {
+		return err
+	}
+	if err = t.run(ctx); err != nil && (t.seq.Load() > 0 || ctx.Err() != nil) {
+		return err
+	}
+	// It either finished, or failed without writing and so need not stay void.
+	return errors.Join(err, r.Owner.Update(ctx, func(s *clickhouse.State) {
+		s.Void, s.Catalog.Unfinished = slices.DeleteFunc(s.Void, func(l checkpoint.LSN) bool { return l == lsn.Before() }), nil
+		if err == nil {
+			t.commit(s.Catalog)
+		}
+	}))
+}
+
+func (r *Reconciler) group(ctx context.Context, due []*schema.Segment) ([]*schema.Segment, error) {
+	due = due[:min(len(due), groupSegments)]
+	oids := make([]schema.OID, len(due))
+	for i, s := range due {
+		oids[i] = s.OID
+	}
+	var fit int
+	err := r.Sides.DB.QueryRow(ctx, `
+		SELECT count(*) FROM (
+			SELECT sum(coalesce(pg_table_size(oid), 0)) OVER (ORDER BY n) AS total FROM unnest($1::oid[]) WITH ORDINALITY u(oid, n)
+		) running WHERE total <= $2`, oids, groupBytes).Scan(&fit)
+	return due[:max(fit, 1)], err
+}
+
+// run writes the transaction's rows.
+func (t *transaction) run(ctx context.Context) error {
+	state, err := t.Owner.Reach(ctx, t.lsn)
+	if err != nil {
+		return err
+	}
+	t.catalog, t.cut = state.Catalog, clickhouse.Cut{Bounds: state.Durable.At(t.lsn), Void: state.Void}
+	// A segment may have been truncated, retired or superseded since it was picked.
+	segments := t.catalog.Where(func(s *schema.Segment) bool { return s.Due() && slices.Contains(t.segments, s.ID) })
+	var oids []schema.OID
+	for _, s := range segments {
+		oids = append(oids, s.OID)
+	}
+	relations, err := catalog.Relations(ctx, t.snapshot.Conn(), t.Source.Name, oids)
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(t.Sides.Config.Copy.Workers)
+	for _, s := range segments {
+		group.Go(func() error {
+			if err := t.reconcile(ctx, s, relations[s.OID]); err != nil {
+				return &SegmentError{*s, err}
+			}
+			return nil
+		})
+	}
+	t.done = segments
+	return group.Wait()
+}
+
+func (t *transaction) reconcile(ctx context.Context, s *schema.Segment, relation *catalog.Relation) error {
+	if s.Leaving() {
+		return t.dismiss(ctx, s)
+	}
+	if !proof.Fits(relation, t.catalog, s) {
+		return pg.ErrChanged
+	}
+	pair, err := t.Sides.Pair(ctx, t.snapshot, t.catalog, s, t.cut)
+	if err != nil {
+		return err
+	}
+	began, verb, work := time.Now(), "repaired", t.mend
+	if !s.Loaded {
+		verb, work = "copied", t.load
+	}
+	rows, err := work(ctx, pair)
+	if err == nil {
+		slog.Info(verb, "table", s.Name, "rows", rows, "took", time.Since(began).Round(time.Millisecond))
+	}
+	return err
+}
+
+// dismiss takes a segment's rows out of the view, for its successor's to take their place.
+func (t *transaction) dismiss(ctx context.Context, s *schema.Segment) error {
+	table, reason := t.catalog.Table(s.Table), change.Superseded
+	if s.State == schema.Replaced {
+		reason = change.Truncated
+	} else if table.KeepDeleted {
+		// Its deleted rows must stay, so its live ones go one by one.
+		reason = change.Truncated
+		rows := clickhouse.Selection{Shape: table.Shape(s), Segment: s.ID, Cut: t.cut}
+		if err := t.Sides.Archive.Vacate(ctx, rows, t.reserve); err != nil {
+			return err
+		}
+	}
+	ending := change.Ending{Position: t.reserve(1), Reason: reason}
+	ending.Describe(table, s)
+	return t.Sides.Archive.End(ctx, t.cut.Bounds.Epoch(), []change.Ending{ending})
+}
+
+// commit records in the catalog what the transaction achieved.
+func (t *transaction) commit(c *schema.Catalog) {
+	for _, done := range t.done {
+		switch s := c.Segment(done.ID); {
+		case s == nil:
+		case done.Leaving():
+			layout := c.Table(s.Table).Layout(s.Layout)
+			layout.Keeps = layout.Keeps || c.Table(s.Table).KeepDeleted
+			c.Remove(s.ID)
+		default:
+			s.Clear(uint64(t.lsn), t.snapshot.Taken)
+		}
+	}
+}

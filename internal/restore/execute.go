@@ -1,0 +1,191 @@
+package restore
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgsilt/pgsilt/internal/catalog"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/ledger"
+	"github.com/pgsilt/pgsilt/internal/pgwrite"
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/progress"
+	"github.com/pgsilt/pgsilt/internal/schema"
+)
+
+// Execute writes the plan's rows in one transaction. Rows that return to a
+// mirrored table come back through the log, and a receipt in the same
+// transaction cancels the archive's copies, so that readers never see both.
+func (r *Restorer) Execute(ctx context.Context, plan *Plan) error {
+	home := false
+	for _, j := range plan.jobs {
+		home = home || j.home && len(j.parts) > 0
+		for _, part := range j.parts {
+			if err := r.recreate(ctx, plan, j, part); err != nil {
+				return pgwrite.Explain(err)
+			}
+		}
+	}
+	if home { // new partitions are published before they get rows
+		if err := r.Settle(ctx); err != nil {
+			return err
+		}
+	}
+	err := pgx.BeginFunc(ctx, r.Target, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `SET CONSTRAINTS ALL DEFERRED; SET LOCAL synchronous_commit = on`); err != nil {
+			return err
+		}
+		for i, j := range plan.jobs {
+			if i > 0 && len(j.parts) == 0 {
+				continue
+			}
+			if err := r.write(ctx, tx, plan, j); err != nil {
+				return err
+			}
+		}
+		if !home {
+			return nil
+		}
+		var touched []schema.OID
+		if err := tx.QueryRow(ctx, `SELECT array(SELECT relation FROM pg_locks JOIN pg_inherits ON inhrelid = relation
+			WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock')`).Scan(&touched); err != nil {
+			return err
+		}
+		return ledger.Hold(ctx, tx, r.Config.Name, touched, plan.hold)
+	})
+	if plan.Executed = err == nil; err != nil || !home {
+		return pgwrite.Explain(err)
+	}
+	return r.Settle(ctx)
+}
+
+func (r *Restorer) relation(ctx context.Context, tx pgx.Tx, name schema.Name) (*catalog.Relation, error) {
+	var oid schema.OID
+	if err := tx.QueryRow(ctx, `SELECT coalesce(to_regclass($1)::oid, 0)`, name.SQL()).Scan(&oid); err != nil {
+		return nil, err
+	}
+	relations, err := catalog.Relations(ctx, tx, r.Config.Name, []schema.OID{oid})
+	return relations[oid], err
+}
+
+func (r *Restorer) write(ctx context.Context, tx pgx.Tx, plan *Plan, j *job) error {
+	into, err := r.relation(ctx, tx, j.into)
+	if err != nil {
+		return err
+	}
+	if into == nil && j.home && j.table.OID == 0 {
+		return problem.New(j.into.String()+" is only a name mask, so there is no table to write to", "restore --into a table")
+	}
+	var created *pgwrite.Definition
+	if into == nil {
+		// A table that was dropped counts as replaced when it is back, which takes its old rows out of the view.
+		created, j.home = j.definition(), false
+		if err := created.Create(ctx, tx); err != nil {
+			return err
+		}
+		if into, err = r.relation(ctx, tx, j.into); err != nil {
+			return err
+		}
+	}
+	err = pgwrite.Silently(ctx, tx, into.OID, func() error {
+		for _, part := range j.parts {
+			if err := r.writePart(ctx, tx, plan, j, part, into, created != nil); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil || created == nil {
+		return err
+	}
+	notes, err := created.Finish(ctx, tx)
+	plan.Notes = append(plan.Notes, notes...)
+	return err
+}
+
+// definition is a table that can hold all the parts: each column in its newest type.
+func (j *job) definition() *pgwrite.Definition {
+	d := &pgwrite.Definition{Name: j.into, Owner: j.table.Owner}
+	var newest *Part
+	for _, column := range j.table.Columns {
+		holders := 0
+		for _, part := range j.parts {
+			if i := slices.IndexFunc(part.Columns, func(c schema.Column) bool { return c.ID == column.ID }); i >= 0 {
+				notNull := part.Columns[i].NotNull && (holders == 0 || column.NotNull)
+				column, holders, newest = part.Columns[i], holders+1, part
+				column.NotNull = notNull
+			}
+		}
+		if holders > 0 || len(j.parts) == 0 && !column.Dropped {
+			column.Name, column.NotNull = j.table.ViewName(column.ID), column.NotNull && holders == len(j.parts)
+			d.Columns = append(d.Columns, column)
+		}
+	}
+	if newest != nil {
+		newest = j.parts[len(j.parts)-1]
+		d.Owner = cmp.Or(d.Owner, newest.Segment.Owner)
+		for _, i := range newest.Shape.Key {
+			d.Key = append(d.Key, j.table.ViewName(newest.Shape.Columns[i].ID))
+		}
+	}
+	return d
+}
+
+func (r *Restorer) writePart(ctx context.Context, tx pgx.Tx, plan *Plan, j *job, part *Part, into *catalog.Relation, created bool) (err error) {
+	task := r.Progress.Start("restoring "+part.From, progress.Rows, int64(part.Rows))
+	defer task.Done()
+	load := &pgwrite.Load{Into: into, Shape: part.Shape, Distinct: created, Additional: j.home && part.shown}
+	load.Rows = func(ctx context.Context, each func([]byte) error) error {
+		return r.Archive.Rows(ctx, part.selection, func(tuple []byte) error {
+			task.Add(1)
+			return each(tuple)
+		})
+	}
+	if !created {
+		if err := r.aim(ctx, tx, j, part, load); err != nil {
+			return err
+		}
+	}
+	for _, c := range part.Shape.Columns {
+		name := j.table.ViewName(c.ID)
+		if load.Names = append(load.Names, name); load.Into.Named(name) == nil {
+			if !j.table.Column(c.ID).Dropped {
+				return problem.New(fmt.Sprintf("%s has no column %s", load.Into.Name, schema.Typed(name)), "add it, or restore --into a new table")
+			}
+			plan.Notes = append(plan.Notes, fmt.Sprintf("%s no longer has the column %s; its values stay in the history", part.From, schema.Typed(name)))
+		}
+	}
+	if j.home && (part.shown || j.table.KeepDeleted) {
+		receipt := func(keys []byte, count uint64) error {
+			return ledger.Write(ctx, tx, r.State.Catalog.Archive, &change.Receipt{
+				Mode: change.Restore, Segment: part.Segment.ID, OID: part.Segment.OID, Name: part.From, Bound: part.Segment.Bound, Rows: count, Keys: keys,
+			})
+		}
+		if !load.Distinct || part.selection.Filter != "" || j.table.KeepDeleted {
+			load.Keys = receipt
+		} else if err := receipt(nil, part.Rows); err != nil {
+			return err
+		}
+	}
+	part.Written, err = load.Write(ctx, tx)
+	return err
+}
+
+// aim points a load at the part's own relation if that is still in the table
+// with the same bounds, and sees whether it can have any of the rows.
+func (r *Restorer) aim(ctx context.Context, tx pgx.Tx, j *job, part *Part, load *pgwrite.Load) error {
+	if j.into == j.table.Name {
+		own, err := r.relation(ctx, tx, part.Segment.Name)
+		if err != nil {
+			return err
+		}
+		if own != nil && own.Bound == part.Segment.Bound && (own.Bound != "" && own.Parent.Name == part.Segment.Parent || !part.shown && j.home) {
+			load.Into, part.Into = own, own.Name.String()
+		}
+	}
+	return tx.QueryRow(ctx, "SELECT NOT EXISTS (SELECT FROM "+load.Into.Name.SQL()+")", pgx.QueryExecModeExec).Scan(&load.Distinct)
+}

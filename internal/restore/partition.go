@@ -1,0 +1,70 @@
+package restore
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgsilt/pgsilt/internal/ledger"
+	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/pgwrite"
+	"github.com/pgsilt/pgsilt/internal/schema"
+)
+
+// recreate makes a part's partition again, empty, if it is gone and its parent
+// is there. It is done apart from the rows, so that its locks are brief. If
+// other partitions cover the range now, the rows go to those.
+func (r *Restorer) recreate(ctx context.Context, plan *Plan, j *job, part *Part) error {
+	s := part.Segment
+	if s.Bound == "" || j.into != j.table.Name {
+		return nil
+	}
+	// Creating a partition locks its parent, the default partition, and the tables at the far end of foreign keys.
+	rows, _ := r.Target.Query(ctx, `
+		SELECT l.oid::regclass::text, l.mode, l.tree FROM pg_partitioned_table p, LATERAL (
+			SELECT p.partrelid, 'ACCESS EXCLUSIVE', false, 1
+			UNION SELECT p.partdefid, 'ACCESS EXCLUSIVE', true, 2 WHERE p.partdefid <> 0
+			UNION SELECT CASE conrelid WHEN p.partrelid THEN confrelid ELSE conrelid END, 'SHARE ROW EXCLUSIVE', true, 3
+			FROM pg_constraint WHERE contype = 'f' AND p.partrelid IN (conrelid, confrelid)
+		) l(oid, mode, tree, n)
+		WHERE p.partrelid = to_regclass($1) AND to_regclass($2) IS NULL AND has_table_privilege(l.oid, 'UPDATE') ORDER BY n`,
+		s.Parent.SQL(), s.Name.SQL())
+	locks, err := pgx.CollectRows(rows, pgx.RowToStructByPos[pg.Lock])
+	if err != nil || len(locks) == 0 {
+		return err
+	}
+	_, err = backoff.Retry(ctx, func() (struct{}, error) {
+		err := r.Target.Locked(ctx, locks, func(ctx context.Context, tx pgx.Tx) error { return r.create(ctx, tx, plan, j, part) })
+		if err != nil && !pg.Busy(err) {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}, backoff.WithMaxTries(7))
+	if pg.Is(err, pg.Overlap, pg.CheckViolation) {
+		plan.Notes = append(plan.Notes, fmt.Sprintf("%s was not made again: %s", s.Name, pg.Message(err)))
+		return nil
+	}
+	return err
+}
+
+func (r *Restorer) create(ctx context.Context, tx pgx.Tx, plan *Plan, j *job, part *Part) error {
+	s := part.Segment
+	sql := fmt.Sprintf("CREATE TABLE %s PARTITION OF %s %s", s.Name.SQL(), s.Parent.SQL(), s.Bound)
+	if len(part.Shape.Key) == 0 && !j.table.AppendOnly {
+		sql += "; ALTER TABLE " + s.Name.SQL() + " REPLICA IDENTITY FULL"
+	}
+	if _, err := tx.Exec(ctx, sql); err != nil {
+		return err
+	}
+	notes, err := (&pgwrite.Definition{Name: s.Name, Owner: s.Owner}).Finish(ctx, tx)
+	if plan.Notes = append(plan.Notes, notes...); err != nil || !j.home {
+		return err
+	}
+	var oid schema.OID
+	if err := tx.QueryRow(ctx, `SELECT $1::text::regclass::oid`, s.Name.SQL()).Scan(&oid); err != nil {
+		return err
+	}
+	return ledger.Hold(ctx, tx, r.Config.Name, []schema.OID{oid}, plan.hold)
+}

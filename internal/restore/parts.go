@@ -1,0 +1,154 @@
+package restore
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pgsilt/pgsilt/internal/catalog"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+type planner struct {
+	*Restorer
+	request Request
+	cut     clickhouse.Cut
+	plan    *Plan
+	// now and then are the endings up to the present, and up to the cut.
+	now, then []change.Ending
+}
+
+func (p *planner) readEndings(ctx context.Context) (err error) {
+	reasons := []change.Reason{change.Retired, change.Truncated, change.Superseded, change.Returned}
+	if p.now, err = p.Archive.Endings(ctx, clickhouse.Durable(&p.State.Checkpoint), reasons...); err != nil {
+		return err
+	}
+	p.then, err = p.Archive.Endings(ctx, p.cut, reasons...)
+	return err
+}
+
+func hidden(t *schema.Table, endings []change.Ending) map[schema.SegmentID]bool {
+	ids := map[schema.SegmentID]bool{}
+	for _, e := range endings {
+		ids[e.Segment.ID] = ids[e.Segment.ID] || slices.Contains(change.Hiding(t), e.Reason)
+	}
+	return ids
+}
+
+// segments lists those whose rows the table's view had at the cut, oldest first.
+func (p *planner) segments(t *schema.Table) (parts []*Part) {
+	then, now := hidden(t, p.then), hidden(t, p.now)
+	for _, e := range p.now {
+		if e.Segment.Table == t.ID && e.Shape != nil && !then[e.Segment.ID] {
+			parts = append(parts, &Part{Ending: e, State: string(e.Reason), shown: !now[e.Segment.ID]})
+		}
+	}
+	for _, s := range p.State.Catalog.Segments {
+		if s.Table == t.ID && s.Layout != 0 {
+			part := &Part{State: "live", shown: s.State == schema.Unproven}
+			if part.Describe(t, s); part.shown {
+				part.State = string(s.State)
+			}
+			parts = append(parts, part)
+		}
+	}
+	slices.SortStableFunc(parts, func(a, b *Part) int { return int(a.Segment.ID) - int(b.Segment.ID) })
+	return parts
+}
+
+func (p *planner) add(ctx context.Context, t *schema.Table) error {
+	whole, copied := p.State.Whole[uint32(t.ID)]
+	first := len(p.plan.jobs) == 0
+	if tooEarly := p.request.AsOf != "" && (whole.LSN > p.cut.Bounds.LSN() || p.cut.Until != 0 && whole.Micros > p.cut.Until); tooEarly ||
+		!copied && (p.request.Partition == "" || !first) {
+		return problem.New(fmt.Sprintf("the archive does not have all of %s as it stood then", t.Name), "choose a moment after its first copy was finished")
+	}
+	j := &job{table: t, into: t.Name}
+	if p.request.Into != "" {
+		var err error
+		if j.into, _, err = catalog.Resolve(ctx, p.Target, p.request.Into); err != nil {
+			return err
+		}
+	}
+	j.home = p.Settle != nil && j.into == t.Name
+	parts, filter := p.segments(t), p.request.Where
+	if !first {
+		filter = p.refers(t)
+	} else if p.request.Partition != "" {
+		name, err := catalog.Identifiers(ctx, p.Target, p.request.Partition, 2)
+		if err != nil {
+			return err
+		}
+		if parts = slices.DeleteFunc(parts, func(part *Part) bool { return !part.Segment.Name.Is(name) }); len(parts) == 0 {
+			return problem.Usage(fmt.Sprintf("the archive of %s has no partition %s", t.Name, p.request.Partition),
+				"leave out --partition to see those that it has")
+		}
+	}
+	for _, part := range parts {
+		part.From, part.Into = part.Segment.Name.String(), j.into.String()
+		part.selection = clickhouse.Selection{Shape: part.Shape, Segment: part.Segment.ID, Cut: p.cut, Filter: filter, Table: t}
+		candidates := []*Part{part}
+		if t.KeepDeleted {
+			deleted := *part
+			deleted.State, deleted.selection.Deleted, deleted.shown = "deleted", true, true
+			candidates = append(candidates, &deleted)
+		}
+		for _, candidate := range candidates {
+			if err := p.count(ctx, j, candidate); err != nil {
+				return err
+			}
+		}
+	}
+	p.plan.jobs, p.plan.Parts = append(p.plan.jobs, j), append(p.plan.Parts, j.parts...)
+	return nil
+}
+
+// count adds a part to the job if it has rows to give.
+func (p *planner) count(ctx context.Context, j *job, part *Part) (err error) {
+	if j.home && part.State == "live" && p.request.AsOf == "" {
+		return nil // PostgreSQL has these
+	}
+	if part.Rows, err = p.Archive.Count(ctx, part.selection); err != nil && clickhouse.Rejected(err) && p.request.Where != "" {
+		cause, _, _ := strings.Cut(err.Error(), " In scope")
+		return problem.Usage(fmt.Sprintf("--where: %.300s", cause), "write a condition that `pgsilt query` accepts on "+j.table.Name.View())
+	}
+	switch {
+	case err != nil || part.Rows == 0 && (p.request.Partition == "" || part.selection.Filter != "" || part.State != string(change.Retired)):
+	case j.home && part.shown && p.request.AsOf != "":
+		// Older values would take the place of the ones that only the archive has.
+		p.note("%s has left PostgreSQL and is left out; restore it without --as-of, or --into a new table", part.From)
+	case j.home && j.table.KeepDeleted && len(part.Shape.Key) == 0 && (part.selection.Deleted || part.State == "live"):
+		p.note("the deleted rows of %s have no key to tell them from live ones, and are left out; restore them --into a new table", part.From)
+	default:
+		j.parts = append(j.parts, part)
+	}
+	return err
+}
+
+func (p *planner) note(format, name string) {
+	if text := fmt.Sprintf(format, name); !slices.Contains(p.plan.Notes, text) {
+		p.plan.Notes = append(p.plan.Notes, text)
+	}
+}
+
+// refers selects the rows of t that refer to a row that is in the plan.
+func (p *planner) refers(t *schema.Table) string {
+	conditions := []string{"false"}
+	for _, key := range t.References {
+		for _, parent := range p.plan.jobs {
+			if parent.table.Name != key.To {
+				continue
+			}
+			selections := make([]clickhouse.Selection, len(parent.parts))
+			for i, part := range parent.parts {
+				selections[i] = part.selection
+			}
+			conditions = append(conditions, p.Archive.Refers(key.Columns, selections, key.Targets))
+		}
+	}
+	return strings.Join(conditions, " OR ")
+}

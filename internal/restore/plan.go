@@ -1,0 +1,159 @@
+// Package restore puts archived rows back into PostgreSQL. All that it needs
+// to know of a table is in the archive, so it works with the source gone.
+package restore
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/catalog"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/config"
+	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/progress"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+// DefaultHold is how long retention leaves restored rows alone.
+const DefaultHold = "7 days"
+
+// Request says which rows to restore, and where to.
+type Request struct {
+	Table, Partition, Where, AsOf string
+	Children                      bool
+	Into, Hold                    string
+	Execute                       bool
+}
+
+// Restorer restores from one archive to one database.
+type Restorer struct {
+	Archive  *clickhouse.Archive
+	State    *clickhouse.State
+	Target   *pg.DB
+	Config   *config.Config
+	Progress *progress.Display
+	// Settle is set if the target is the archive's source. It returns once the
+	// pipeline has taken in all that the source has.
+	Settle func(context.Context) error
+}
+
+// Plan is what a restore would write, or wrote.
+type Plan struct {
+	Executed bool     `json:"executed"`
+	Parts    []*Part  `json:"parts"`
+	Notes    []string `json:"notes"`
+
+	jobs []*job
+	hold string
+}
+
+// Part is one segment's share.
+type Part struct {
+	From string `json:"from"`
+	// State is live, retired, unproven, truncated, superseded or deleted.
+	State   string `json:"state"`
+	Rows    uint64 `json:"rows"`
+	Into    string `json:"into"`
+	Written uint64 `json:"written"`
+
+	change.Ending `json:"-"`
+	selection     clickhouse.Selection
+	// shown means that the table's view has the rows now, though PostgreSQL does not.
+	shown bool
+}
+
+// job is one table's share.
+type job struct {
+	table *schema.Table
+	into  schema.Name
+	// home means that the rows return to the mirrored table, and so to the archive.
+	home  bool
+	parts []*Part
+}
+
+// Plan works out the parts and counts their rows. It changes nothing.
+func (r *Restorer) Plan(ctx context.Context, request Request) (*Plan, error) {
+	if request.Children && request.Into != "" {
+		return nil, problem.Usage("--into names one table, and --children writes to several", "use --to with another database instead")
+	}
+	if !config.IsInterval(request.Hold) {
+		return nil, problem.Usage(fmt.Sprintf("--hold cannot be %q", request.Hold), "write a number and a unit from hours to years, such as 7 days")
+	}
+	root, err := r.find(ctx, request.Table)
+	if err != nil {
+		return nil, err
+	}
+	cut, err := r.cut(ctx, request.AsOf)
+	if err != nil {
+		return nil, err
+	}
+	p := &planner{Restorer: r, request: request, cut: cut, plan: &Plan{Parts: []*Part{}, Notes: []string{}, hold: request.Hold}}
+	if err := p.readEndings(ctx); err != nil {
+		return nil, err
+	}
+	tables := []*schema.Table{root}
+	if request.Children {
+		tables = descendants(r.State.Catalog, root)
+	}
+	for _, table := range tables {
+		if err := p.add(ctx, table); err != nil {
+			return nil, err
+		}
+	}
+	return p.plan, nil
+}
+
+func (r *Restorer) find(ctx context.Context, text string) (*schema.Table, error) {
+	parts, err := catalog.Identifiers(ctx, r.Target, text, 2)
+	if err != nil {
+		return nil, err
+	}
+	if t := r.State.Catalog.Named(schema.Name{Schema: "public", Table: parts[0]}); t != nil && len(parts) == 1 {
+		return t, nil
+	}
+	found := slices.DeleteFunc(slices.Clone(r.State.Catalog.Tables), func(t *schema.Table) bool { return !t.Name.Is(parts) })
+	if len(found) != 1 {
+		return nil, problem.Usage("the archive has no one table named "+text, "write it with its schema, as `pgsilt status` lists it; for a partition, use --partition")
+	}
+	return found[0], nil
+}
+
+// cut is what readers see, now or as of a time or an LSN.
+func (r *Restorer) cut(ctx context.Context, asOf string) (clickhouse.Cut, error) {
+	cut := clickhouse.Cut{Bounds: slices.Clone(r.State.Visible), Void: r.State.Void}
+	if lsn, err := checkpoint.ParseLSN(asOf); err == nil && strings.Count(asOf, "/") == 1 {
+		for i := range cut.Bounds {
+			cut.Bounds[i] = min(cut.Bounds[i]-1, lsn) + 1
+		}
+		return cut, nil
+	}
+	if asOf == "" {
+		return cut, nil
+	}
+	clock, err := r.Target.Clock(ctx, r.Config.Timezone, asOf)
+	cut.Until = max(clock.Now.UnixMicro(), 1)
+	return cut, err
+}
+
+// descendants lists root and every table that refers to it at any depth, parents first. A cycle is cut where it closes.
+func descendants(c *schema.Catalog, root *schema.Table) (order []*schema.Table) {
+	seen := map[*schema.Table]bool{}
+	var visit func(*schema.Table)
+	visit = func(parent *schema.Table) {
+		seen[parent] = true
+		for _, child := range c.Tables {
+			if !seen[child] && slices.ContainsFunc(child.References, func(key schema.Reference) bool { return key.To == parent.Name }) {
+				visit(child)
+			}
+		}
+		order = append(order, parent)
+	}
+	visit(root)
+	slices.Reverse(order)
+	return order
+}
