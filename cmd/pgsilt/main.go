@@ -1,0 +1,136 @@
+// Command pgsilt mirrors PostgreSQL into ClickHouse, and drops expired
+// partitions once it has proven that the archive can give every row back.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"regexp"
+	"runtime/debug"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pgsilt/pgsilt/internal/app"
+	"github.com/pgsilt/pgsilt/internal/config"
+	"github.com/pgsilt/pgsilt/internal/embedded"
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/progress"
+)
+
+// The exit statuses.
+const (
+	exitFailed = 1
+	exitUsage  = 2
+	exitFound  = 3
+)
+
+// errFound means that the command ran, and has reported a difference or something held back.
+var errFound = errors.New("found")
+
+func main() {
+	embedded.Main()
+	// The heap is mostly large buffers without pointers, so collecting often is cheap.
+	debug.SetGCPercent(25)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once, which is safe too
+	os.Exit(execute(ctx))
+}
+
+// cli is what all commands share.
+type cli struct {
+	path    string
+	json    bool
+	wait    time.Duration
+	display *progress.Display
+	// started means that the command line was accepted.
+	started bool
+}
+
+func execute(ctx context.Context) int {
+	c := &cli{display: progress.New(os.Stderr)}
+	slog.SetDefault(slog.New(slog.NewTextHandler(c.display, nil)))
+	root := &cobra.Command{
+		Use:   "pgsilt",
+		Short: "Mirror PostgreSQL into ClickHouse, and drop expired partitions with proof",
+		Long: `pgsilt mirrors PostgreSQL tables into ClickHouse, and drops expired partitions
+once it has proven, value by value, that the archive can give every row back.
+
+Exit status: 0 done; 1 failed; 2 bad usage or config; 3 found a difference or
+held back something that was due.`,
+		Example:          "  pgsilt demo\n  pgsilt init --source postgres://archiver@db/shop && pgsilt run",
+		SilenceUsage:     true,
+		SilenceErrors:    true,
+		PersistentPreRun: func(*cobra.Command, []string) { c.started = true },
+	}
+	cobra.EnableCommandSorting = false
+	root.PersistentFlags().StringVarP(&c.path, "config", "c", config.DefaultFile, "the config `FILE`")
+	root.AddCommand(c.demo(), c.init(), c.check(), c.run(), c.status(), c.verify(), c.retain(), c.query(), c.restore(), c.teardown())
+
+	command, err := root.ExecuteContextC(ctx)
+	var p *problem.Problem
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errFound):
+		return exitFound
+	case ctx.Err() != nil:
+		fmt.Fprintln(os.Stderr, "pgsilt: interrupted")
+		return exitFailed
+	case !c.started:
+		fmt.Fprintf(os.Stderr, "pgsilt: %s\n  see `%s --help`\n", withoutPasswords(err), command.CommandPath())
+		return exitUsage
+	}
+	fmt.Fprintln(os.Stderr, "pgsilt:", withoutPasswords(err))
+	if errors.As(err, &p) && p.Usage {
+		return exitUsage
+	}
+	return exitFailed
+}
+
+// An address typed in the wrong place comes back in the message about that place.
+var password = regexp.MustCompile(`(://[^:/@\s]*:)(\S+)@`)
+
+func withoutPasswords(err error) string {
+	return password.ReplaceAllString(err.Error(), "${1}password@")
+}
+
+// with runs a command's work on the configured pipeline.
+func (c *cli) with(work func(ctx context.Context, a *app.App, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		loaded, err := config.Load(c.path)
+		if err != nil {
+			return err
+		}
+		a := &app.App{Config: loaded, Progress: c.display, Patience: c.wait}
+		defer a.Close()
+		return work(cmd.Context(), a, args)
+	}
+}
+
+// reporting gives a command --json.
+func (c *cli) reporting(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().BoolVar(&c.json, "json", false, "print the result as JSON")
+	return cmd
+}
+
+// waiting gives a command --wait.
+func (c *cli) waiting(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().DurationVar(&c.wait, "wait", app.DefaultPatience, "give up when another process runs the pipeline and makes no progress for this long")
+	return c.reporting(cmd)
+}
+
+// refuseEmpty keeps an empty variable in a script from widening a request to everything.
+func refuseEmpty(cmd *cobra.Command, flags ...string) error {
+	for _, name := range flags {
+		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
+			return problem.Usage("--"+name+" is empty", "give it a value, or leave it out")
+		}
+	}
+	return nil
+}

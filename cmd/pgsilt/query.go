@@ -1,0 +1,52 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/pgsilt/pgsilt/internal/app"
+	"github.com/pgsilt/pgsilt/internal/problem"
+)
+
+// formats gives ClickHouse's name for each of ours.
+var formats = map[string]string{"table": "TabSeparatedWithNames", "tsv": "TabSeparated", "csv": "CSVWithNames", "json": "JSONEachRow"}
+
+func (c *cli) query() *cobra.Command {
+	var format string
+	cmd := &cobra.Command{
+		Use:   "query SQL",
+		Short: "Run read-only ClickHouse SQL on the archive",
+		Long: `Query reads the archive as it stands; it needs no PostgreSQL. It prints a table
+on a terminal, and TSV with no header when piped.`,
+		Example: "  pgsilt query 'SELECT count(), sum(amount) FROM orders'\n" +
+			"  pgsilt query --format json \"SELECT * FROM orders__at(time = '2026-03-01 12:00') WHERE id = 7\"",
+		Args: cobra.ExactArgs(1),
+		RunE: c.with(func(ctx context.Context, a *app.App, args []string) error {
+			switch format = strings.ToLower(format); {
+			case c.json:
+				format = "json"
+			case format == "" && term.IsTerminal(int(os.Stdout.Fd())):
+				format = "table"
+			case format == "":
+				format = "tsv"
+			case formats[format] == "":
+				return problem.Usage("there is no format "+format, "choose table, tsv, csv or json")
+			}
+			var out io.Writer = os.Stdout
+			columns := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+			if format == "table" {
+				out = columns
+			}
+			return errors.Join(a.Query(ctx, args[0], formats[format], out), columns.Flush())
+		}),
+	}
+	cmd.Flags().StringVar(&format, "format", "", "table, tsv, csv (with a header) or json (an object per line)")
+	return c.reporting(cmd)
+}

@@ -1,0 +1,167 @@
+// Package app wires pgsilt together: one method and one result for each thing that users do.
+package app
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pgsilt/pgsilt/capture"
+	"github.com/pgsilt/pgsilt/internal/catalog"
+	"github.com/pgsilt/pgsilt/internal/config"
+	"github.com/pgsilt/pgsilt/internal/embedded"
+	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/pipeline"
+	"github.com/pgsilt/pgsilt/internal/preflight"
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/progress"
+	"github.com/pgsilt/pgsilt/internal/proof"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+// DefaultPatience is how long a command waits for a `run` that makes no progress.
+const DefaultPatience = 30 * time.Second
+
+// App connects to what a command needs, when it needs it. It is not for concurrent use.
+type App struct {
+	Config   *config.Config
+	Progress *progress.Display
+	Patience time.Duration
+
+	db      *pg.DB
+	engine  *embedded.Server
+	archive *clickhouse.Archive
+}
+
+// Close ends all its connections.
+func (a *App) Close() {
+	if a.db != nil {
+		a.db.Close()
+	}
+	if a.archive != nil {
+		a.archive.Close()
+	}
+	if a.engine != nil {
+		a.engine.Close()
+	}
+}
+
+func (a *App) source() capture.Source { return capture.Source{DB: a.db, Name: a.Config.Name} }
+
+func (a *App) connect(ctx context.Context, url string) (*pg.DB, error) {
+	return pg.Open(ctx, url, a.Config.LockBudget, a.Config.Copy.Workers)
+}
+
+func (a *App) openSource(ctx context.Context) (err error) {
+	if a.db == nil {
+		a.db, err = a.connect(ctx, a.Config.Source)
+	}
+	return err
+}
+
+// startEngine joins the embedded server, if that is the archive. It reports
+// false if that was never made and create is not set.
+func (a *App) startEngine(ctx context.Context, create bool) (exists bool, err error) {
+	if a.Config.Archive != "" || a.engine != nil {
+		return true, nil
+	}
+	if !create && !embedded.Exists(a.Config.DataDir) {
+		return false, nil
+	}
+	a.engine, err = embedded.Start(ctx, a.Config.DataDir)
+	return err == nil, err
+}
+
+// openArchive leaves a.archive nil if it is embedded, was never made, and create is not set.
+func (a *App) openArchive(ctx context.Context, create bool) error {
+	exists, err := a.startEngine(ctx, create)
+	if !exists || a.archive != nil {
+		return err
+	}
+	url := a.Config.Archive
+	if a.engine != nil {
+		url = a.engine.URL()
+	}
+	a.archive, err = clickhouse.Open(ctx, url, a.Config.Name)
+	return err
+}
+
+// open connects to both sides and changes neither. The state is nil if the archive is empty.
+func (a *App) open(ctx context.Context) (*clickhouse.State, error) {
+	if err := a.openSource(ctx); err != nil {
+		return nil, err
+	}
+	if err := a.openArchive(ctx, false); err != nil || a.archive == nil {
+		return nil, err
+	}
+	return a.archive.Load(ctx, nil)
+}
+
+// Check is the read-only preflight.
+func (a *App) Check(ctx context.Context) (*preflight.Report, error) {
+	if _, err := a.open(ctx); err != nil {
+		return nil, err
+	}
+	return preflight.Check(ctx, a.db, a.archive, a.Config)
+}
+
+// running is the pipeline, kept current by this process or another.
+type running struct {
+	*pipeline.Keeper
+	sides *proof.Sides
+}
+
+// start refuses a pipeline that fails the preflight, before anything is changed, and else keeps it current.
+func (a *App) start(ctx context.Context, forever bool) (*running, error) {
+	report, err := a.Check(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := report.Err(); err != nil {
+		return nil, err
+	}
+	if err := a.openArchive(ctx, true); err != nil {
+		return nil, err
+	}
+	options := pipeline.Options{Forever: forever, Patience: cmp.Or(a.Patience, DefaultPatience)}
+	if a.engine != nil {
+		options.Revive = a.engine.Ensure
+	}
+	sides := proof.NewSides(a.db, a.archive, a.Config, a.Progress)
+	return &running{pipeline.Start(ctx, sides, options), sides}, nil
+}
+
+// stop closes the keeper, and adds its failure to *err unless that already tells of one.
+func (r *running) stop(err *error) {
+	*err = cmp.Or(*err, r.Close())
+}
+
+// describe returns the named tables, or all of them.
+func (a *App) describe(ctx context.Context, state *clickhouse.State, names []string) ([]*catalog.Table, error) {
+	var known *schema.Catalog
+	if state != nil {
+		known = state.Catalog
+	}
+	all, err := catalog.Describe(ctx, a.db, a.Config, known)
+	if err != nil || len(names) == 0 {
+		return all, err
+	}
+	var chosen []*catalog.Table
+	for _, text := range names {
+		name, _, err := catalog.Resolve(ctx, a.db, text)
+		if err != nil {
+			return nil, err
+		}
+		i := slices.IndexFunc(all, func(t *catalog.Table) bool { return t.Name == name })
+		if i < 0 {
+			return nil, problem.Usage(fmt.Sprintf("%s is not among the config's tables", name), "name one that `pgsilt status` lists")
+		}
+		if !slices.Contains(chosen, all[i]) {
+			chosen = append(chosen, all[i])
+		}
+	}
+	return chosen, nil
+}

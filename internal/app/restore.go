@@ -1,0 +1,103 @@
+package app
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgsilt/pgsilt/capture"
+	"github.com/pgsilt/pgsilt/internal/ledger"
+	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/restore"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+// Restore plans a restore to the database at to, or to the source if that is
+// "". Only with Execute does it change anything. It returns a plan beside an
+// error if the rows were written and only the archive has yet to follow.
+func (a *App) Restore(ctx context.Context, to string, request restore.Request) (_ *restore.Plan, err error) {
+	r, err := a.restorer(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Target.Close()
+	plan, err := r.Plan(ctx, request)
+	if err != nil || !request.Execute {
+		return plan, err
+	}
+	if r.Settle != nil {
+		// Two restores at once could each put back the same retired rows.
+		alone, failure := ledger.Own(ctx, r.Target, a.Config.Name+" restore")
+		if failure != nil {
+			return nil, failure
+		}
+		if alone == nil {
+			return nil, problem.New("another restore is running", "wait for it to end")
+		}
+		defer alone.Release(ctx)
+		pipeline, failure := a.start(ctx, false)
+		if failure != nil {
+			return nil, failure
+		}
+		defer pipeline.stop(&err)
+		r.Settle = func(ctx context.Context) (err error) {
+			r.State, err = pipeline.Settle(ctx)
+			return err
+		}
+		if err := r.Settle(ctx); err != nil {
+			return nil, err
+		}
+		if plan, err = r.Plan(ctx, request); err != nil {
+			return nil, err
+		}
+	}
+	if err = r.Execute(ctx, plan); !plan.Executed {
+		return nil, err
+	}
+	return plan, err
+}
+
+func (a *App) restorer(ctx context.Context, to string) (r *restore.Restorer, err error) {
+	if err := a.openArchive(ctx, false); err != nil {
+		return nil, err
+	}
+	r = &restore.Restorer{Archive: a.archive, Config: a.Config, Progress: a.Progress}
+	if a.archive != nil {
+		if r.State, err = a.archive.Load(ctx, nil); err != nil {
+			return nil, err
+		}
+	}
+	if r.State == nil {
+		return nil, clickhouse.ErrEmpty
+	}
+	if r.Target, err = a.connect(ctx, cmp.Or(to, a.Config.Source)); err != nil {
+		return nil, err
+	}
+	mirrored, err := a.mirrors(ctx, r.Target, r.State)
+	if err != nil {
+		r.Target.Close()
+		return nil, err
+	}
+	if mirrored {
+		r.Settle = func(context.Context) error { return nil } // a plan waits for nothing
+	}
+	return r, nil
+}
+
+// mirrors reports whether the archive is fed from db, and not from what db is a copy of.
+func (a *App) mirrors(ctx context.Context, db *pg.DB, state *clickhouse.State) (bool, error) {
+	entry, err := ledger.Read(ctx, db, a.Config.Name)
+	if err != nil || entry == nil || entry.Archive != state.Catalog.Archive {
+		return false, err
+	}
+	slot, err := capture.Source{DB: db, Name: a.Config.Name}.Slot(ctx)
+	if err != nil || slot.Exists && !slot.Foreign {
+		return err == nil, err
+	}
+	// The slot is lost, or this is a copy. Only the config can say which.
+	source, err := pgx.ParseConfig(a.Config.Source)
+	target := db.Config().ConnConfig
+	return err == nil && source.Host == target.Host && source.Port == target.Port && source.Database == target.Database, nil
+}

@@ -1,0 +1,104 @@
+package pipeline
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink"
+)
+
+// applier is the sink.Sink that writes the stream to the archive.
+type applier struct {
+	*tracker
+	epoch checkpoint.Epoch
+	// alert tells the caretaker that there is work; settle, that someone waits for it.
+	alert func(settle bool)
+	fills filler
+
+	// endings and misses wait here until their transaction is whole.
+	endings []change.Ending
+	misses  map[schema.SegmentID]sink.Miss
+	// torn means that the archive may have rows beyond the checkpoint.
+	torn bool
+}
+
+// Write stores the rows first and the checkpoint last.
+func (a *applier) Write(ctx context.Context, b *sink.Batch) error {
+	a.torn = true
+	a.endings = append(a.endings, b.Endings...)
+	maps.Copy(a.misses, b.Misses)
+	patient, cancel := lingering(ctx)
+	defer cancel()
+	group, inserting := errgroup.WithContext(patient)
+	group.SetLimit(4)
+	for _, block := range b.Blocks {
+		group.Go(func() error { return a.archive.Insert(inserting, block) })
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	if err := a.fill(ctx, b.Unfilled); err != nil {
+		return err
+	}
+	if err := a.advance(ctx, b.Through, b.Micros, b.Requests); err != nil {
+		return err
+	}
+	a.torn = b.Last >= b.Through
+	return nil
+}
+
+// advance commits every transaction below lsn.
+func (a *applier) advance(ctx context.Context, lsn checkpoint.LSN, micros int64, requests []change.Request) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.doubt() // before an ending gives the segment its successor's id, and again after
+	var whole []change.Ending
+	for ; len(a.endings) > 0 && a.endings[0].LSN < lsn; a.endings = a.endings[1:] {
+		if e := a.endings[0]; a.end(&e) {
+			whole = append(whole, e)
+			a.doubt()
+		}
+	}
+	if len(a.endings) == 0 {
+		clear(a.misses) // what is left is about segments that have ended
+	}
+	for _, request := range requests {
+		for _, oid := range request.Repair {
+			if s := a.state.Catalog.Relation(oid); s != nil {
+				s.Doubt(schema.Stale, uint64(lsn), "verify found that it differs")
+				a.edited = true
+			}
+		}
+	}
+	if a.state.Durable = a.state.Durable.At(lsn); micros != 0 {
+		a.state.Time = time.UnixMicro(micros).UTC()
+	}
+	if a.failed == nil {
+		a.failed = a.archive.End(ctx, a.epoch, whole)
+	}
+	settle := slices.ContainsFunc(requests, func(r change.Request) bool { return r.Settle })
+	if a.edited || settle {
+		defer a.alert(settle)
+	}
+	return a.commit(ctx)
+}
+
+// doubt marks for repair the segments that have missed a change.
+func (a *applier) doubt() {
+	for id, miss := range a.misses {
+		if s := a.state.Catalog.Segment(id); s != nil {
+			if s.Open() && s.State != schema.Blocked {
+				s.Doubt(schema.Stale, uint64(miss.LSN), miss.Reason)
+				a.edited = true
+			}
+			delete(a.misses, id)
+		}
+	}
+}

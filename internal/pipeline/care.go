@@ -1,0 +1,172 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/pgsilt/pgsilt/internal/ledger"
+	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/reconcile"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+const (
+	// The catalog is read at these intervals, or as rarely as keeps it to a 200th of the time.
+	lookEvery, lookAtLeastEvery = 2 * time.Second, time.Minute
+	// strayCheckEvery is how often an append-only table is compared, for updates and deletes that the log left out.
+	strayCheckEvery = 24 * time.Hour
+)
+
+// care does all that the stream does not: it watches the catalog, compares and reconciles.
+func (s *session) care(ctx context.Context) error {
+	s.settle.Store(true)
+	for first := true; ; first = false {
+		settle, from, began := s.settle.Swap(false), s.tracker.Durable(), time.Now()
+		if err := s.watcher.look(ctx); err != nil {
+			return err
+		}
+		pause := min(max(200*time.Since(began), lookEvery), lookAtLeastEvery)
+		if settle {
+			pause = lookEvery // that look included a wait for the stream
+		}
+		if first {
+			if err := ledger.SetError(ctx, s.source.DB, s.source.Name, ""); err != nil {
+				return err
+			}
+			s.healthy = true
+		}
+		if err := s.work(ctx); err != nil {
+			return err
+		}
+		if settle {
+			if err := s.tracker.Update(ctx, func(state *clickhouse.State) { state.Settled = from }); err != nil {
+				return err
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-s.alerts:
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (s *session) alert(settle bool) {
+	if settle {
+		s.settle.Store(true)
+	}
+	select {
+	case s.alerts <- struct{}{}:
+	default:
+	}
+}
+
+// work goes on until no segment is due or unchecked.
+func (s *session) work(ctx context.Context) error {
+	reconciler := reconcile.Reconciler{Source: s.source, Sides: s.sides, Owner: s}
+	failures := map[schema.OID]int{}
+	for {
+		state := s.feed.latest()
+		var err error
+		if due := dueSegments(state, failures); len(due) > 0 {
+			err = reconciler.Next(ctx, state, due)
+		} else if unchecked := state.Catalog.Where(needsCheck(state.Catalog)); len(unchecked) > 0 {
+			err = s.check(ctx)
+		} else {
+			return nil
+		}
+		if err := s.recover(ctx, err, failures); err != nil {
+			return err
+		}
+		// A long copy does not keep the catalog from being watched.
+		if err := s.watcher.look(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// dueSegments orders the work. Repairs come first, as readers wait for them,
+// and then the oldest segments, which can retire soonest. A segment that has
+// failed goes last and alone, so that it costs the others nothing.
+func dueSegments(state *clickhouse.State, failures map[schema.OID]int) []*schema.Segment {
+	due := state.Catalog.Where((*schema.Segment).Due)
+	rank := func(s *schema.Segment) int {
+		if state.IsWhole(s.Table) {
+			return 2 * failures[s.OID]
+		}
+		return 2*failures[s.OID] + 1
+	}
+	slices.SortStableFunc(due, func(a, b *schema.Segment) int { return rank(a) - rank(b) })
+	if i := slices.IndexFunc(due, func(s *schema.Segment) bool { return failures[s.OID] > 0 }); i >= 0 {
+		due = due[:max(i, 1)]
+	}
+	return due
+}
+
+func needsCheck(c *schema.Catalog) func(*schema.Segment) bool {
+	return func(s *schema.Segment) bool {
+		return s.State == schema.Unchecked || s.State == schema.Live && c.Table(s.Table).AppendOnly && time.Since(s.Checked) > strayCheckEvery
+	}
+}
+
+// maxFailures is how often in a row a relation may get away before it is set aside for a while.
+const maxFailures = 10
+
+// recover keeps one relation's trouble from the others.
+func (s *session) recover(ctx context.Context, err error, failures map[schema.OID]int) error {
+	var failed *reconcile.SegmentError
+	if !errors.As(err, &failed) {
+		return err
+	}
+	segment, transient := failed.Segment, errors.Is(err, pg.ErrChanged) || pg.Busy(err)
+	if !transient && !pg.Refused(err) {
+		return err
+	}
+	if failures[segment.OID]++; transient && failures[segment.OID] < maxFailures {
+		slog.Info("starting over", "table", segment.Name, "cause", failed.Err)
+		return s.source.DB.Breathe(ctx)
+	}
+	s.watcher.setBack(segment.OID, problem.New(fmt.Sprintf("cannot read %s: %s", segment.Name, pg.Message(failed.Err)),
+		"pgsilt tries again every minute"))
+	return nil
+}
+
+// check compares the unchecked segments at one snapshot. Most turn out equal,
+// and then readers have not had to wait as they do for a repair.
+func (s *session) check(ctx context.Context) error {
+	moment, err := s.sides.Moment(ctx, s.CatchUp)
+	if err != nil {
+		return err
+	}
+	defer moment.Close()
+	equal := map[schema.SegmentID]bool{}
+	for _, segment := range moment.State.Catalog.Where(needsCheck(moment.State.Catalog)) {
+		comparison, failure := moment.Compare(ctx, segment)
+		if failure != nil {
+			err = &reconcile.SegmentError{Segment: *segment, Err: failure}
+			break
+		}
+		if equal[segment.ID] = comparison.Equal(); moment.Old() {
+			break
+		}
+	}
+	return cmp.Or(s.tracker.Update(ctx, func(state *clickhouse.State) {
+		for _, segment := range state.Catalog.Segments {
+			switch same, compared := equal[segment.ID]; {
+			case !compared || !segment.Trusted():
+			case !same:
+				segment.Doubt(schema.Stale, 0, "it differs from the source: "+cmp.Or(segment.Reason, "a row of it was updated or deleted"))
+			default:
+				segment.Clear(moment.Snapshot.LSN, moment.Snapshot.Taken)
+			}
+		}
+	}), err)
+}

@@ -1,0 +1,186 @@
+package pipeline
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+// tracker is the owner's copy of the archive's state, and its only writer.
+// Whenever mu is free the catalog agrees with the checkpoint, so either may be committed.
+type tracker struct {
+	archive *clickhouse.Archive
+	// publish is called with each state once it is committed. Nobody changes that state again.
+	publish func(*clickhouse.State)
+	version atomic.Uint64
+	durable atomic.Uint64
+
+	mu    sync.Mutex
+	state clickhouse.State
+	// edited: the catalog may differ from stored, which is as last committed.
+	edited bool
+	stored *schema.Catalog
+	// prepared is the catalog's tables as they were when the views were last made.
+	prepared []*schema.Table
+	// looked: the source's catalog has been taken in since the session began.
+	looked  bool
+	retired map[schema.SegmentID]change.Ending
+	// failed is set by a commit that did not succeed, after which memory and archive may disagree.
+	failed error
+}
+
+func (t *tracker) Version() uint64 { return t.version.Load() + 1 }
+
+func (t *tracker) Durable() checkpoint.LSN { return checkpoint.LSN(t.durable.Load()) }
+
+func (t *tracker) View(read func(*schema.Catalog)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	read(t.state.Catalog)
+}
+
+func (t *tracker) Edit(edit func(*schema.Catalog)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	edit(t.state.Catalog)
+	t.edited = true
+	t.version.Add(1)
+}
+
+func (t *tracker) Retired(id schema.SegmentID) *schema.Shape {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.retired[id].Shape
+}
+
+// Update commits a change to the state.
+func (t *tracker) Update(ctx context.Context, edit func(*clickhouse.State)) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	edit(&t.state)
+	t.edited = true
+	return t.commit(ctx)
+}
+
+// commit writes the checkpoint, and then whatever tables and views its catalog calls for.
+func (t *tracker) commit(ctx context.Context) error {
+	if t.failed == nil {
+		t.failed = t.write(ctx)
+	}
+	return t.failed
+}
+
+func (t *tracker) write(ctx context.Context) error {
+	s := &t.state
+	t.reveal()
+	var encoded []byte
+	if t.edited && !reflect.DeepEqual(t.stored, s.Catalog) {
+		t.stored, encoded = s.Catalog.Clone(), s.Catalog.JSON()
+	}
+	t.edited = false
+	s.Counter++
+	// A request to stop does not cut this short, so that a stop can be clean.
+	patient, cancel := lingering(ctx)
+	defer cancel()
+	if err := t.archive.Commit(patient, &s.Checkpoint, encoded); err != nil {
+		return err
+	}
+	t.durable.Store(uint64(s.Durable.LSN()))
+	if encoded != nil && !reflect.DeepEqual(t.prepared, s.Catalog.Tables) {
+		if err := t.archive.Prepare(ctx, s.Catalog); err != nil {
+			return err
+		}
+		for _, table := range s.Catalog.Tables {
+			for _, layout := range table.Layouts {
+				layout.Created = true
+			}
+		}
+		t.prepared, t.edited = s.Catalog.Clone().Tables, true
+	}
+	t.publish(&clickhouse.State{Checkpoint: s.Clone(), Catalog: t.stored})
+	return nil
+}
+
+// lingering returns a context that ends a few seconds after ctx.
+func lingering(ctx context.Context) (context.Context, context.CancelFunc) {
+	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(3*time.Second, cancel) })
+	return patient, func() { stop(); cancel() }
+}
+
+// reveal moves the visible mark, unless readers would see part of a transaction:
+// they would while a table that they can read is waiting for a repair.
+func (t *tracker) reveal() {
+	s, c := &t.state, t.state.Catalog
+	unfinished, inUse := map[schema.TableID]bool{}, map[schema.LayoutID]bool{}
+	for _, segment := range c.Segments {
+		if segment.Due() && s.IsWhole(segment.Table) {
+			return
+		}
+		unfinished[segment.Table] = unfinished[segment.Table] || segment.Due() || segment.State == schema.Blocked && !segment.Loaded
+		inUse[segment.Layout] = true
+	}
+	if gap := c.OpenGap(); gap != nil {
+		if !t.looked {
+			return
+		}
+		gap.Mended, t.edited = time.Now().UTC(), true
+		slog.Info("the gap is mended")
+	}
+	s.Visible = s.Durable
+	for _, table := range c.Tables {
+		if t.looked && !unfinished[table.ID] && !s.IsWhole(table.ID) && len(table.Layouts) > 0 && !table.Unlisted && table.Trouble == "" {
+			s.Whole[uint32(table.ID)] = checkpoint.Moment{LSN: s.Durable.LSN(), Micros: s.Time.UnixMicro()}
+		}
+		if table.KeepDeleted || !slices.ContainsFunc(table.Layouts, func(l *schema.Layout) bool { return inUse[l.ID] }) {
+			continue
+		}
+		for _, layout := range table.Layouts {
+			if spent := !inUse[layout.ID] && !layout.Keeps; spent != layout.Spent {
+				layout.Spent, t.edited = spent, true
+			}
+		}
+	}
+}
+
+// end applies an ending to the catalog and fills it in. It reports false for a
+// receipt that is not about a segment of this archive.
+func (t *tracker) end(e *change.Ending) bool {
+	c := t.state.Catalog
+	s := c.Segment(e.Segment.ID)
+	if old, ok := t.retired[e.Segment.ID]; ok && (e.Reason == change.Returned || e.Reason == change.Restored) {
+		e.Segment = old.Segment
+		return true
+	}
+	if s == nil || e.Receipt != nil && e.Receipt.OID != s.OID {
+		if e.Receipt != nil {
+			slog.Error(fmt.Sprintf("the archive never held %s as it was removed; restore a newer backup of the archive to get its rows", e.Receipt.Name))
+		}
+		return false
+	}
+	table := c.Table(s.Table)
+	if e.Describe(table, s); e.Reason == change.Restored {
+		return true
+	}
+	if e.Reason == change.Retired {
+		t.retired[s.ID], table.Layout(s.Layout).Keeps = *e, true
+	}
+	// The successor inherits the segment's state, and any doubt with it.
+	if s.ID = cmp.Or(e.Next, s.ID); e.Next == 0 {
+		c.Remove(s.ID)
+	}
+	t.edited = true
+	t.version.Add(1)
+	return true
+}

@@ -1,0 +1,182 @@
+package pipeline
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/pgsilt/pgsilt/internal/catalog"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/evolve"
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+// watcher takes the source's catalog into the archive's.
+type watcher struct {
+	*session
+
+	// reading serialises readings, and guards the rest.
+	reading sync.Mutex
+	// count numbers the readings, so that an older never undoes a newer.
+	count int
+	// unreadable holds the relations that a reconcile or a comparison failed on, for a while.
+	unreadable map[schema.OID]setback
+}
+
+type setback struct {
+	problem *problem.Problem
+	until   time.Time
+}
+
+// Refresh takes in what is new, for the decoder, which has met something that it does not know.
+func (w *watcher) Refresh(ctx context.Context) error {
+	w.reading.Lock()
+	defer w.reading.Unlock()
+	look, err := w.read(ctx)
+	if err == nil && w.changes(look) {
+		w.count++
+		err = w.apply(ctx, look)
+	}
+	return err
+}
+
+// look publishes what should be published and takes in the whole catalog.
+func (w *watcher) look(ctx context.Context) error {
+	for {
+		w.reading.Lock()
+		look, err := w.readPublished(ctx, true)
+		count := w.count
+		w.reading.Unlock()
+		if look.Drained = true; err != nil || !w.changes(look) && w.hasLooked() {
+			return err
+		}
+		if _, err := w.CatchUp(ctx); err != nil {
+			return err
+		}
+		w.reading.Lock()
+		current := count == w.count
+		if current {
+			err = w.apply(ctx, look)
+		}
+		w.reading.Unlock()
+		if current {
+			return err
+		}
+	}
+}
+
+func (w *watcher) hasLooked() bool {
+	w.tracker.mu.Lock()
+	defer w.tracker.mu.Unlock()
+	return w.tracker.looked
+}
+
+func (w *watcher) read(ctx context.Context) (look evolve.Look, err error) {
+	var known *schema.Catalog
+	w.tracker.View(func(c *schema.Catalog) { known = (&schema.Catalog{Tables: c.Tables}).Clone() })
+	if look.Tables, err = catalog.Describe(ctx, w.source.DB, w.sides.Config, known); err != nil {
+		return look, err
+	}
+	if err := w.source.DB.QueryRow(ctx, `SELECT (pg_current_wal_insert_lsn() - '0/0')::int8`).Scan(&look.LSN); err != nil {
+		return look, err
+	}
+	maps.DeleteFunc(w.unreadable, func(_ schema.OID, s setback) bool { return time.Now().After(s.until) })
+	for _, t := range look.Tables {
+		for _, leaf := range t.Leaves {
+			if s, ok := w.unreadable[leaf.OID]; ok && leaf.Problem == nil {
+				leaf.Problem = s.problem
+			}
+		}
+	}
+	return look, nil
+}
+
+// readPublished is read, after making the changes to the source that it calls for.
+func (w *watcher) readPublished(ctx context.Context, streaming bool) (look evolve.Look, err error) {
+	for changed := true; changed; {
+		if look, err = w.read(ctx); err != nil {
+			return look, err
+		}
+		if changed, err = w.source.ApplyIdentities(ctx, look.Tables); err == nil && !changed {
+			changed, err = w.source.Publish(ctx, look.Tables, streaming)
+		}
+		if err != nil {
+			return look, err
+		}
+	}
+	return look, nil
+}
+
+// evolve applies a reading to c. The tracker must be locked.
+func (w *watcher) evolve(c *schema.Catalog, look evolve.Look) {
+	t := w.tracker
+	dropped := map[schema.OID]change.Ending{}
+	for _, e := range t.retired {
+		if e.Next == 0 {
+			dropped[e.Segment.OID] = e
+		}
+	}
+	look.Whole = t.state.IsWhole
+	look.Retired = func(leaf *catalog.Leaf) bool {
+		e, ok := dropped[leaf.OID]
+		if ok = ok && e.Segment.Name == leaf.Name; ok && e.LSN < w.start {
+			// Copying it again would double its rows, and comparing it could hide some.
+			leaf.Problem = problem.New(leaf.Name.String()+" was retired but is back, so the source is an older copy of itself",
+				"drop it by hand if it has not been written to since; the archive has its rows")
+			return false
+		}
+		return ok
+	}
+	evolve.Apply(c, look)
+}
+
+// changes reports whether the reading would change the catalog.
+func (w *watcher) changes(look evolve.Look) (changed bool) {
+	w.tracker.View(func(c *schema.Catalog) {
+		trial := c.Clone()
+		w.evolve(trial, look)
+		changed = !reflect.DeepEqual(trial, c)
+	})
+	return changed
+}
+
+func (w *watcher) apply(ctx context.Context, look evolve.Look) error {
+	defer w.alert(false)
+	return w.tracker.Update(ctx, func(s *clickhouse.State) {
+		before := s.Catalog.Clone()
+		w.evolve(s.Catalog, look)
+		w.tracker.looked = w.tracker.looked || look.Drained
+		w.tracker.version.Add(1)
+		report(before, s.Catalog)
+	})
+}
+
+// report logs the changes that an operator would want to know of.
+func report(before, after *schema.Catalog) {
+	was := map[schema.SegmentID]schema.State{}
+	for _, s := range before.Segments {
+		was[s.ID] = s.State
+	}
+	for _, s := range after.Segments {
+		switch {
+		case was[s.ID] == s.State:
+		case s.State == schema.Blocked:
+			slog.Warn("not mirrored", "table", s.Name, "cause", s.Reason)
+		case slices.Contains([]schema.State{schema.Unproven, schema.Superseded, schema.Replaced}, s.State):
+			slog.Info(string(s.State), "table", s.Name, "cause", s.Reason)
+		}
+	}
+}
+
+// setBack stops mirroring a relation for a minute.
+func (w *watcher) setBack(oid schema.OID, p *problem.Problem) {
+	w.reading.Lock()
+	defer w.reading.Unlock()
+	w.unreadable[oid] = setback{p, time.Now().Add(time.Minute)}
+}
