@@ -1,0 +1,129 @@
+package testenv
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pgsilt/pgsilt/internal/embedded"
+)
+
+// Env is one pipeline: a source database, a database on the shared ClickHouse, and a folder for the config.
+type Env struct {
+	*Database
+	Dir        string
+	ClickHouse embedded.Access
+	// The config's values. Change them, then call Configure. An empty Archive is the embedded one.
+	Source, Archive, LockBudget string
+	// Environ is added to pgsilt's environment.
+	Environ []string
+}
+
+// New makes a pipeline on the shared servers, and runs statements in its source.
+func New(t T, statements ...string) *Env {
+	t.Helper()
+	return On(NewDatabase(t, nil), statements...)
+}
+
+// On is New for a given source.
+func On(source *Database, statements ...string) *Env {
+	t := source.t
+	t.Helper()
+	server, err := sharedClickHouse()
+	require.NoError(t, err)
+	// The budget is generous, as tests share the machine. Those about it set their own.
+	e := &Env{Database: source, Dir: filepath.Join(scratch, source.Name), ClickHouse: server.Access, Source: source.URL, LockBudget: "5s"}
+	e.Archive = fmt.Sprintf("clickhouse://pgsilt:%s@127.0.0.1:%d/%s", server.Password, server.NativePort, e.Name)
+	require.NoError(t, os.Mkdir(e.Dir, 0o700))
+	t.Cleanup(e.DropArchive)
+	e.Exec(statements...)
+	return e
+}
+
+// Configure writes the config, with the given entries of `tables`, each in flow style or as a name.
+func (e *Env) Configure(tables ...string) *Env {
+	e.t.Helper()
+	return e.ConfigureWith("", tables...)
+}
+
+// ConfigureWith is Configure with more top-level lines.
+func (e *Env) ConfigureWith(more string, tables ...string) *Env {
+	e.t.Helper()
+	text := fmt.Sprintf("source: %s\nname: %s\nlock_budget: %s\n%s\ntables:\n  - %s\n", e.Source, e.Name, e.LockBudget, more, strings.Join(tables, "\n  - "))
+	if e.Archive != "" {
+		text += "archive: " + e.Archive + "\n"
+	}
+	require.NoError(e.t, os.WriteFile(filepath.Join(e.Dir, "pgsilt.yaml"), []byte(text), 0o600))
+	return e
+}
+
+// Store is the ClickHouse database that holds the archive's storage tables.
+func (e *Env) Store() string { return e.Name + "__" + e.Name }
+
+// DropArchive deletes the archive.
+func (e *Env) DropArchive() {
+	for _, database := range []string{e.Name, e.Store()} {
+		_, err := e.post("default", "DROP DATABASE IF EXISTS "+database+" SYNC")
+		require.NoError(e.t, err)
+	}
+}
+
+// TryRead runs SQL on ClickHouse over plain HTTP, with none of pgsilt's code, and returns TSV.
+func (e *Env) TryRead(sql string) (string, error) { return e.post(e.Name, sql) }
+
+// Admin runs SQL on ClickHouse, outside the archive's database.
+func (e *Env) Admin(sql string) string {
+	e.t.Helper()
+	result, err := e.post("default", sql)
+	require.NoError(e.t, err, sql)
+	return result
+}
+
+// Read is TryRead, failing the test on an error.
+func (e *Env) Read(sql string) string {
+	e.t.Helper()
+	result, err := e.TryRead(sql)
+	require.NoError(e.t, err, sql)
+	return result
+}
+
+// AwaitRead waits until the archive gives the wanted result.
+func (e *Env) AwaitRead(want, sql string) {
+	e.t.Helper()
+	var last string
+	Eventually(e.t, fmt.Sprintf("%s to give %q", sql, want), func() bool {
+		got, err := e.TryRead(sql)
+		if seen := fmt.Sprintf("%.300q, %.300v", got, err); seen != last && got != want {
+			last = seen
+			e.t.Logf("%s gives %s", sql, seen)
+		}
+		return err == nil && got == want
+	})
+}
+
+// Same requires a query to give the same rows in the archive as in the source.
+func (e *Env) Same(sql string) {
+	e.t.Helper()
+	require.Equal(e.t, e.Value(sql), e.Read(sql), sql)
+}
+
+const settings = "mutations_sync=2&wait_end_of_query=1&output_format_decimal_trailing_zeros=1&allow_experimental_database_materialized_postgresql=1"
+
+func (e *Env) post(database, sql string) (string, error) {
+	url := fmt.Sprintf("http://pgsilt:%s@127.0.0.1:%d/?database=%s&%s", e.ClickHouse.Password, e.ClickHouse.HTTPPort, database, settings)
+	response, err := http.Post(url, "text/plain", strings.NewReader(sql))
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		return "", fmt.Errorf("ClickHouse: %s", body)
+	}
+	return strings.TrimSuffix(string(body), "\n"), err
+}

@@ -1,0 +1,148 @@
+package testenv
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// output is what a process has written so far.
+type output struct {
+	mu     sync.Mutex
+	buffer bytes.Buffer
+}
+
+func (o *output) Write(data []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.buffer.Write(data)
+}
+
+func (o *output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.buffer.String()
+}
+
+// Process is a running pgsilt.
+type Process struct {
+	t              T
+	cmd            *exec.Cmd
+	stdout, stderr output
+	exited         chan struct{}
+	took           time.Duration
+}
+
+// Result is what a command did.
+type Result struct {
+	Code           int
+	Stdout, Stderr string
+	Took           time.Duration
+	// MaxRSS is its peak resident memory in bytes.
+	MaxRSS int64
+}
+
+// Text is all that it printed.
+func (r Result) Text() string { return r.Stdout + r.Stderr }
+
+// Start starts pgsilt in the pipeline's folder. It is killed when the test ends.
+func (e *Env) Start(args ...string) *Process {
+	e.t.Helper()
+	path, err := binary()
+	require.NoError(e.t, err)
+	p := &Process{t: e.t, cmd: exec.Command(path, args...), exited: make(chan struct{})}
+	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = e.Dir, append(os.Environ(), e.Environ...), &p.stdout, &p.stderr
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	began := time.Now()
+	require.NoError(e.t, p.cmd.Start())
+	go func() {
+		_ = p.cmd.Wait() // the exit status is in the result
+		p.took = time.Since(began)
+		close(p.exited)
+	}()
+	e.t.Cleanup(func() {
+		if result := p.Kill(); e.t.Failed() {
+			e.t.Logf("pgsilt %s: exit %d\n%s", strings.Join(args, " "), result.Code, result.Text())
+		}
+	})
+	return p
+}
+
+// Signal sends a signal, unless the process has exited.
+func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
+
+// Kill is kill -9.
+func (p *Process) Kill() Result {
+	p.Signal(syscall.SIGKILL)
+	return p.Wait()
+}
+
+// Stop asks it to stop, and requires that it does so in good order.
+func (p *Process) Stop() {
+	p.t.Helper()
+	p.Signal(syscall.SIGTERM)
+	result := p.Wait()
+	require.Zero(p.t, result.Code, result.Text())
+}
+
+// AwaitLog waits until it has logged text.
+func (p *Process) AwaitLog(text string) {
+	p.t.Helper()
+	Eventually(p.t, "the log to say "+text, func() bool { return strings.Contains(p.stderr.String(), text) })
+}
+
+// Exited reports whether it has ended.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// Wait waits for it to exit. One that hangs is made to print its stacks.
+func (p *Process) Wait() Result {
+	hung := time.AfterFunc(5*time.Minute, func() { p.Signal(syscall.SIGQUIT) })
+	<-p.exited
+	hung.Stop()
+	result := Result{Code: p.cmd.ProcessState.ExitCode(), Stdout: p.stdout.String(), Stderr: p.stderr.String(), Took: p.took}
+	if usage, ok := p.cmd.ProcessState.SysUsage().(*syscall.Rusage); ok {
+		result.MaxRSS = usage.Maxrss << 10
+	}
+	return result
+}
+
+// Expect runs a command and requires its exit status.
+func (e *Env) Expect(code int, args ...string) Result {
+	e.t.Helper()
+	result := e.Start(args...).Wait()
+	require.Equal(e.t, code, result.Code, "pgsilt %s\n%s", strings.Join(args, " "), result.Text())
+	return result
+}
+
+// Must runs a command that must succeed.
+func (e *Env) Must(args ...string) Result {
+	e.t.Helper()
+	return e.Expect(0, args...)
+}
+
+// Sync is `run --once`.
+func (e *Env) Sync() Result {
+	e.t.Helper()
+	return e.Must("run", "--once")
+}
+
+// JSON runs a command with --json, and decodes what it prints.
+func JSON[R any](e *Env, code int, args ...string) (result R) {
+	e.t.Helper()
+	require.NoError(e.t, json.Unmarshal([]byte(e.Expect(code, append(args, "--json")...).Stdout), &result))
+	return result
+}

@@ -1,0 +1,68 @@
+package scenario
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pgsilt/pgsilt/testenv"
+)
+
+func TestReadersSeeWholeTransactions(t *testing.T) {
+	e := testenv.New(t, `
+		CREATE TABLE checking AS SELECT g AS id, 1000 AS balance FROM generate_series(1, 50) g; ALTER TABLE checking ADD PRIMARY KEY (id);
+		CREATE TABLE savings AS TABLE checking; ALTER TABLE savings ADD PRIMARY KEY (id)`)
+	p := running(e.Configure("checking", "savings"))
+	ctx, stop := context.WithCancel(t.Context())
+	var writers errgroup.Group
+	for seed := range uint64(2) {
+		session, random := e.Connect(), rand.New(rand.NewPCG(seed, 0))
+		writers.Go(func() (err error) {
+			for ctx.Err() == nil && err == nil {
+				err = session.Try(fmt.Sprintf(`
+					UPDATE checking SET balance = balance - %d WHERE id = %d; SELECT pg_sleep(0.003); UPDATE savings SET balance = balance + %[1]d WHERE id = %[3]d`,
+					1+random.IntN(9), 1+random.IntN(50), 1+random.IntN(50)))
+			}
+			return err
+		})
+	}
+
+	// The stall comes between ClickHouse fixing one table's parts and looking at the next table.
+	const stall = " SETTINGS merge_tree_storage_snapshot_sleep_ms = 50"
+	totals := []string{
+		"SELECT (SELECT sum(balance) FROM checking) + (SELECT sum(balance) FROM savings)",
+		"SELECT sum(balance) FROM (SELECT balance FROM checking UNION ALL SELECT balance FROM savings)",
+		"SELECT sum(c.balance + s.balance) FROM checking c JOIN savings s USING id",
+	}
+	read := func(times int, settings string) {
+		states := map[string]bool{}
+		for i := 0; i < times || len(states) < 3; i++ {
+			require.Equal(t, "100000", e.Read(totals[i%len(totals)]+settings))
+			states[e.Read("SELECT sum(balance) FROM savings")] = true
+		}
+	}
+	read(45, "")
+	read(24, stall)
+
+	// The same stall does tear a view that reads the checkpoint in its WHERE, so the test can fail.
+	for i, name := range []string{"naive_checking", "naive_savings"} {
+		e.Read(fmt.Sprintf(`CREATE VIEW %s AS SELECT argMax(c2, (_lsn, _seq)) AS balance FROM %s.rows_%d
+			WHERE _lsn < (SELECT JSONExtractUInt(argMax(checkpoint, version), 'visible', -1) FROM %[2]s.state) GROUP BY c1`, name, e.Store(), i+1))
+	}
+	testenv.Eventually(t, "the naive view to tear", func() bool {
+		return e.Read("SELECT sum(balance) FROM (SELECT * FROM naive_checking UNION ALL SELECT * FROM naive_savings)"+stall) != "100000"
+	})
+
+	// Nor do readers see a gap half mended.
+	p.Kill()
+	dropSlot(e)
+	e.Start("run")
+	read(30, "")
+	stop()
+	require.NoError(t, writers.Wait())
+	e.Must("verify")
+}

@@ -1,0 +1,76 @@
+// Package scenario uses the built pgsilt as a DBA would.
+//
+// Creating a slot waits for every transaction that is writing on its server. So
+// a test that keeps one open for long is not parallel, or has a server of its own.
+package scenario
+
+import (
+	"flag"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pgsilt/pgsilt/internal/app"
+	_ "pgregory.net/rapid"
+	"github.com/pgsilt/pgsilt/testenv"
+)
+
+func TestMain(m *testing.M) {
+	// Quick and repeatable unless the command line says otherwise.
+	for name, value := range map[string]string{"rapid.checks": "10", "rapid.seed": "1", "rapid.shrinktime": "1m", "rapid.nofailfile": "true"} {
+		if err := flag.Set(name, value); err != nil {
+			panic(err)
+		}
+	}
+	testenv.Main(m)
+}
+
+// ev has two partitions that expired long ago.
+const ev = `
+	CREATE TABLE ev (id int, day date, v text, PRIMARY KEY (id, day)) PARTITION BY RANGE (day);
+	CREATE TABLE ev_jan PARTITION OF ev FOR VALUES FROM ('2020-01-01') TO ('2020-02-01');
+	CREATE TABLE ev_feb PARTITION OF ev FOR VALUES FROM ('2020-02-01') TO ('2020-03-01');`
+
+const (
+	evRows    = `INSERT INTO ev VALUES (1, '2020-01-05', 'a'), (2, '2020-01-06', NULL), (3, '2020-02-05', 'c');`
+	evKept    = "{name: ev, retention: {keep: 1 month}}"
+	evEmptied = "{name: ev, retention: {keep: 1 month, mode: truncate}}"
+	allOfEv   = "SELECT id, day, v FROM ev ORDER BY id, day, v"
+)
+
+// retainJanuary is the command line under which only ev_jan is due.
+var retainJanuary = []string{"retain", "--execute", "--now", "2020-03-15"}
+
+// running starts `run`, and returns when it has caught up.
+func running(e *testenv.Env) *testenv.Process {
+	p := e.Start("run")
+	p.AwaitLog("streaming")
+	e.Sync()
+	return p
+}
+
+// bothWays runs a scenario twice: with pgsilt running while things happen, and with it down.
+func bothWays(t *testing.T, scenario func(t *testing.T, start func(*testenv.Env))) {
+	t.Parallel()
+	t.Run("running", func(t *testing.T) { scenario(t, func(e *testenv.Env) { running(e) }) })
+	t.Run("down", func(t *testing.T) { scenario(t, func(e *testenv.Env) { e.Sync() }) })
+}
+
+func exists(e *testenv.Env, table string) bool { return e.Value("SELECT to_regclass('"+table+"') IS NOT NULL") == "t" }
+
+func status(e *testenv.Env) app.Status { return testenv.JSON[app.Status](e, 0, "status") }
+
+func says(t *testing.T, result testenv.Result, texts ...string) {
+	t.Helper()
+	for _, text := range texts {
+		require.Contains(t, result.Text(), text)
+	}
+}
+
+// exact requires that restore gives back, byte for byte, what the table holds.
+func exact(t testenv.T, e *testenv.Env, table string) {
+	t.Helper()
+	e.Must("restore", table, "--into", "given_back", "--execute")
+	require.Equal(t, e.Tuples("SELECT * FROM "+table), e.Tuples("SELECT * FROM given_back"))
+	e.Exec("DROP TABLE given_back")
+}

@@ -1,0 +1,87 @@
+// Package testenv runs the built pgsilt against real PostgreSQL and ClickHouse
+// servers on loopback. A server that is missing fails the test; nothing is skipped.
+package testenv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pgsilt/pgsilt/internal/embedded"
+	"github.com/pgsilt/pgsilt/internal/localpg"
+)
+
+// The servers and the binary are made on first use, and shared by a package's tests.
+var (
+	scratch  string
+	cleanups []func()
+	mu       sync.Mutex
+
+	sharedPostgres = sync.OnceValues(func() (*localpg.Server, error) {
+		server, err := localpg.Start(context.Background(), "max_replication_slots=60", "max_wal_senders=60", "max_connections=300", "fsync=off")
+		if err == nil {
+			atExit(server.Close)
+		}
+		return server, err
+	})
+	sharedClickHouse = sync.OnceValues(func() (*embedded.Server, error) {
+		server, err := embedded.Start(context.Background(), filepath.Join(scratch, "clickhouse"))
+		if err == nil {
+			atExit(server.Close)
+		}
+		return server, err
+	})
+	binary = sync.OnceValues(func() (string, error) {
+		path := filepath.Join(scratch, "pgsilt")
+		if output, err := exec.Command("go", "build", "-o", path, "github.com/pgsilt/pgsilt/cmd/pgsilt").CombinedOutput(); err != nil {
+			return "", errors.Join(err, errors.New(string(output)))
+		}
+		return path, nil
+	})
+)
+
+func atExit(cleanup func()) {
+	mu.Lock()
+	defer mu.Unlock()
+	cleanups = append(cleanups, cleanup)
+}
+
+// Main is the TestMain of a package that uses the servers.
+func Main(m *testing.M) {
+	embedded.Main()
+	var err error
+	if scratch, err = os.MkdirTemp("", "pgsilt-test-"); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	code := m.Run()
+	for _, cleanup := range cleanups {
+		cleanup()
+	}
+	_ = os.RemoveAll(scratch) // at worst a temporary folder stays
+	os.Exit(code)
+}
+
+// Postgres starts a server of the test's own, for settings or crashes that others could not share.
+func Postgres(t testing.TB, settings ...string) *localpg.Server {
+	t.Helper()
+	server, err := localpg.Start(t.Context(), settings...)
+	require.NoError(t, err)
+	t.Cleanup(server.Close)
+	return server
+}
+
+// Binary is the path of the built pgsilt.
+func Binary(t testing.TB) string {
+	t.Helper()
+	path, err := binary()
+	require.NoError(t, err)
+	return path
+}
