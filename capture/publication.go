@@ -143,7 +143,7 @@ func postponed(verb string, leaf *catalog.Leaf, err error) *problem.Problem {
 func (s Source) ApplyIdentities(ctx context.Context, tables []*catalog.Table) (changed bool, err error) {
 	for _, t := range tables {
 		for _, leaf := range t.Leaves {
-			if t.Problem != nil || !t.Config.FullIdentity || !leaf.NeedsFull {
+			if t.Problem != nil || !t.Mends(leaf) {
 				continue
 			}
 			switch err := s.alter(ctx, pg.Lock{Table: leaf.Name.SQL(), Mode: pg.AccessExclusive},

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"context"
 	"time"
 
 	"github.com/pgsilt/pgsilt/internal/change"
@@ -9,19 +10,19 @@ import (
 )
 
 // receipt handles a row inserted into the receipts table.
-func (d *Decoder) receipt(values [][]byte) error {
+func (d *Decoder) receipt(ctx context.Context, values [][]byte) error {
 	receipt, archive, err := ledger.Parse(values)
 	if err != nil || archive != d.archive {
 		return err
 	}
-	return d.apply(receipt)
+	return d.apply(ctx, receipt)
 }
 
 // Bridge passes on the receipts that fell into a gap, as one transaction just
 // before the decoder's start. Reconcile could not tell their removals from deletes.
-func (d *Decoder) Bridge(receipts func(each func(*change.Receipt) error) error) error {
+func (d *Decoder) Bridge(ctx context.Context, receipts func(each func(*change.Receipt) error) error) error {
 	d.at.LSN, d.at.Micros = d.through.Before(), time.Now().UnixMicro()
-	if err := receipts(d.apply); err != nil {
+	if err := receipts(func(r *change.Receipt) error { return d.apply(ctx, r) }); err != nil {
 		return err
 	}
 	d.out.Request(change.Request{})
@@ -31,7 +32,7 @@ func (d *Decoder) Bridge(receipts func(each func(*change.Receipt) error) error) 
 
 // apply passes on what a receipt means for the archive. Only a receipt makes
 // a removal retention's; any other TRUNCATE or DELETE is the application's.
-func (d *Decoder) apply(receipt *change.Receipt) error {
+func (d *Decoder) apply(ctx context.Context, receipt *change.Receipt) error {
 	ending := change.Ending{Reason: change.Retired, Segment: schema.Segment{ID: receipt.Segment}, Receipt: receipt}
 	keys := receipt.Keys
 	receipt.Keys = nil
@@ -44,21 +45,16 @@ func (d *Decoder) apply(receipt *change.Receipt) error {
 	default:
 		ending.Reason = change.Restored
 		d.end(ending, false)
-		return d.giveBack(receipt.Segment, keys)
+		return d.giveBack(ctx, receipt.Segment, keys)
 	}
 	return nil
 }
 
 // giveBack cancels the archive's copies of rows that restore has inserted again.
-func (d *Decoder) giveBack(id schema.SegmentID, keys []byte) error {
-	shape := d.catalog.Retired(id)
-	d.catalog.View(func(c *schema.Catalog) {
-		if s := c.Segment(id); s != nil {
-			shape = c.Shape(s)
-		}
-	})
+func (d *Decoder) giveBack(ctx context.Context, id schema.SegmentID, keys []byte) error {
+	shape, err := d.catalog.Shape(ctx, id)
 	if shape == nil {
-		return nil
+		return err
 	}
 	row := change.Row{Segment: id, Op: change.Return, Shape: shape, Values: make([][]byte, len(shape.Columns))}
 	for len(keys) > 0 {

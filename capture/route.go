@@ -20,8 +20,8 @@ type Catalog interface {
 	Edit(edit func(*schema.Catalog))
 	// Refresh takes in what is new in the source's catalog.
 	Refresh(ctx context.Context) error
-	// Retired returns the shape of a segment that retention removed, or nil.
-	Retired(id schema.SegmentID) *schema.Shape
+	// Shape returns the shape of a segment, also of one that has ended, or nil.
+	Shape(ctx context.Context, id schema.SegmentID) (*schema.Shape, error)
 }
 
 // route says where a relation's changes go.
@@ -88,15 +88,17 @@ func fit(c *schema.Catalog, s *schema.Segment, r *relation) *route {
 	table := c.Table(s.Table)
 	shape := table.Shape(s)
 	to := &route{segment: s.ID, shape: shape, from: slices.Repeat([]int{-1}, len(shape.Columns)), leaf: s.Bound != ""}
+	next := 0 // columns never change places, so an order other than the segment's means that they swapped names
 	for i, rc := range r.columns {
 		j := slices.IndexFunc(shape.Columns, func(c schema.Column) bool { return c.Name == rc.name })
+		attr := slices.IndexFunc(s.Attrs[next:], func(a schema.Attr) bool {
+			return j >= 0 && a.ID == shape.Columns[j].ID && a.Type == rc.oid && a.Mod == rc.mod
+		})
 		switch {
 		case !r.full && !table.AppendOnly && rc.key != slices.Contains(shape.Key, j):
 			return misfit
-		case j >= 0 && slices.ContainsFunc(s.Attrs, func(a schema.Attr) bool {
-			return a.ID == shape.Columns[j].ID && a.Type == rc.oid && a.Mod == rc.mod
-		}):
-			to.from[j] = i
+		case attr >= 0:
+			to.from[j], next = i, next+attr+1
 		case j >= 0 || !slices.Contains(s.Ignored, rc.name) &&
 			!slices.ContainsFunc(table.Columns, func(c schema.Column) bool { return c.Dropped && c.Name == rc.name }):
 			return misfit

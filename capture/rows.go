@@ -34,7 +34,7 @@ func (d *Decoder) change(ctx context.Context, c *cursor, kind byte) error {
 		if kind != 'I' {
 			return nil
 		}
-		return d.receipt(d.new.values)
+		return d.receipt(ctx, d.new.values)
 	}
 	to, err := d.route(ctx, r)
 	switch {

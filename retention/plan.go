@@ -101,7 +101,7 @@ func (p *Policy) Plan(ctx context.Context, db *pg.DB, pipeline string) ([]*Item,
 	}
 	var due []*catalog.Leaf
 	for _, item := range items {
-		if item.Leaf.Problem != nil {
+		if item.Leaf.Problem != nil && !p.Table.Mends(item.Leaf) {
 			item.Hold(item.Leaf.Problem.Line())
 		}
 		if until, held := holds[item.Leaf.OID]; held {

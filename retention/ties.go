@@ -150,7 +150,7 @@ func (t *Ties) referrer(ctx context.Context, db *pg.DB) string {
 			if count == most {
 				rows += " or more"
 			}
-			return fmt.Sprintf("%s has %s that still refer to it", reference.Other, rows)
+			return fmt.Sprintf("%s still refers to it, in %s", reference.Other, rows)
 		}
 	}
 	return ""

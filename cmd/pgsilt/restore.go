@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pgsilt/pgsilt/internal/app"
+	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/restore"
 )
 
@@ -61,7 +62,7 @@ func printRestored(w io.Writer, result *restore.Plan) {
 	table(w, "FROM\tSTATE\tROWS\tINTO", rows)
 	lines(w, "note: ", result.Notes)
 	if result.Executed {
-		fmt.Fprintf(w, "\nRestored %s rows; %s were there already and are untouched.\n", number(written), number(skipped))
+		fmt.Fprintf(w, "\nRestored %s; skipped %s that the table already had.\n", problem.Count(written, "row"), problem.Count(skipped, "row"))
 	} else {
 		fmt.Fprintln(w, "\nNothing was changed; --execute writes the rows that are not there already.")
 	}

@@ -51,6 +51,9 @@ func (t *Table) leaf(db *pg.DB, r *Relation) *Leaf {
 	return l
 }
 
+// Mends reports whether the config lets pgsilt end the leaf's problem, by REPLICA IDENTITY FULL.
+func (t *Table) Mends(l *Leaf) bool { return l.NeedsFull && t.Config.FullIdentity }
+
 func (l *Leaf) stores(key []int16) bool {
 	return len(key) > 0 && !slices.ContainsFunc(key, func(num int16) bool {
 		return slices.Contains(l.Ignored, l.Attribute(num).Name)

@@ -59,6 +59,8 @@ type Relation struct {
 	Attached      string
 	Bound         string
 	DetachPending bool
+	// Inherits is its first parent by plain inheritance.
+	Inherits schema.Name
 	// RangeKey is the column of a range partitioning by one plain column, else zero.
 	RangeKey int16
 	Default  schema.OID
@@ -98,7 +100,7 @@ SELECT c.oid, n.nspname, c.relname, pg_get_userbyid(c.relowner), c.relkind::text
 	CASE WHEN p.partstrat = 'r' AND p.partnatts = 1 THEN p.partattrs[0] ELSE 0 END, coalesce(p.partdefid, 0),
 	coalesce(m.oid, 0), coalesce(m.pubname, ''), coalesce(m.filtered, false),
 	coalesce(has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE'), false),
-	pg_has_role(c.relowner, 'USAGE'), row_security_active(c.oid)
+	pg_has_role(c.relowner, 'USAGE'), row_security_active(c.oid), coalesce(base.nspname, ''), coalesce(base.relname, '')
 FROM wanted JOIN pg_class c USING (oid)
 JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_inherits i ON i.inhrelid = c.oid AND c.relispartition
@@ -106,7 +108,11 @@ LEFT JOIN pg_partitioned_table p ON p.partrelid = c.oid
 LEFT JOIN LATERAL (
 	SELECT r.oid, pubname, coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL AS filtered
 	FROM pg_publication_rel r JOIN pg_publication pub ON pub.oid = r.prpubid
-	WHERE r.prrelid = c.oid AND pubname = ANY ($2) ORDER BY r.oid LIMIT 1) m ON true`
+	WHERE r.prrelid = c.oid AND pubname = ANY ($2) ORDER BY r.oid LIMIT 1) m ON true
+LEFT JOIN LATERAL (
+	SELECT nspname, relname FROM pg_inherits JOIN pg_class b ON b.oid = inhparent JOIN pg_namespace bn ON bn.oid = b.relnamespace
+	WHERE inhrelid = c.oid AND inhseqno = 1 AND NOT c.relispartition) base ON true
+WHERE has_table_privilege(c.oid, 'SELECT') IS NOT NULL -- else it was dropped after the snapshot`
 
 // Relations reads the relations that still exist, with their ancestors, and
 // their place in the pipeline's publications.
@@ -121,7 +127,7 @@ func Relations(ctx context.Context, q pg.Querier, pipeline string, oids []schema
 		)
 		err := row.Scan(&r.OID, &r.Name.Schema, &r.Name.Table, &r.Owner, &r.Kind, &r.Logged, &r.Filenode,
 			&r.Identity, &r.PrimaryKey, &r.IdentityKey, &parent, &r.Attached, &r.Bound, &r.DetachPending, &r.RangeKey, &r.Default,
-			&member.OID, &member.Publication, &member.Filtered, &r.Readable, &r.Owned, &r.RowSecurity)
+			&member.OID, &member.Publication, &member.Filtered, &r.Readable, &r.Owned, &r.RowSecurity, &r.Inherits.Schema, &r.Inherits.Table)
 		if member.OID != 0 {
 			r.Member = &member
 		}

@@ -31,6 +31,9 @@ type column struct {
 	id       schema.ColumnID
 	element  schema.OID
 	overflow *overflow
+	// identifies means that it is part of the stored key. Text that is only for
+	// reading never is, so that it may be worded otherwise in a later release.
+	identifies bool
 }
 
 // overflow is a stored column, with the part of the current row that is being built or is left to read.
@@ -48,7 +51,7 @@ func NewBlock(shape *schema.Shape) *Block {
 	for i, c := range shape.Columns {
 		key := slices.Contains(shape.Key, i)
 		col := column{Vector: vectorFor(c.Type, key), id: c.ID, overflow: b.overflow}
-		if col.array {
+		if col.identifies = key && !col.rendered; col.array {
 			col.element = c.Type.Parts[0].OID
 		}
 		if key && !total(c.Type) {
@@ -69,7 +72,9 @@ func (b *Block) Key() []Named {
 	}
 	var key []Named
 	for _, i := range b.shape.Key {
-		key = append(key, Named{Name(b.columns[i].id), b.columns[i].Vector})
+		if c := b.columns[i]; c.identifies {
+			key = append(key, Named{Name(c.id), c.Vector})
+		}
 	}
 	if b.keyOverflow != nil {
 		key = append(key, Named{keyOverflowName, &b.keyOverflow.Vector})
@@ -80,8 +85,8 @@ func (b *Block) Key() []Named {
 // Columns lists all the vectors.
 func (b *Block) Columns() []Named {
 	all := b.Key()
-	for i, c := range b.columns {
-		if !slices.Contains(b.shape.Key, i) {
+	for _, c := range b.columns {
+		if !c.identifies {
 			all = append(all, Named{Name(c.id), c.Vector})
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"math"
+	"net/netip"
 	"strconv"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -63,10 +64,16 @@ func renderBase(t schema.Type) renderer {
 		})
 	case "timetz":
 		return sized(12, appendTimeZoned)
+	case "time":
+		return sized(8, func(dst, wire []byte) []byte { return appendClock(dst, binary.BigEndian.Uint64(wire)) })
+	case "interval":
+		return sized(16, appendInterval)
+	case "inet", "cidr":
+		return renderAddress
 	case "vector":
 		return renderVector
 	case "hstore":
-		return renderWith(pgtype.HstoreCodec{}, t)
+		return renderHstore
 	case "":
 		return nil
 	}
@@ -89,7 +96,6 @@ func renderText(s scalar) renderer {
 // renderWith has pgx read the value and write it as text.
 func renderWith(codec pgtype.Codec, t schema.Type) renderer {
 	oid, types := uint32(t.BaseOID), pgtype.NewMap()
-	types.RegisterType(&pgtype.Type{Name: t.Name, OID: oid, Codec: codec})
 	return func(dst, wire []byte) ([]byte, bool) {
 		value, err := codec.DecodeValue(types, oid, pgtype.BinaryFormatCode, wire)
 		if err != nil {
@@ -109,16 +115,6 @@ func sized(size int, render func(dst, wire []byte) []byte) renderer {
 	}
 }
 
-func appendTimeZoned(dst, wire []byte) []byte {
-	micros, west, sign := binary.BigEndian.Uint64(wire), int32(binary.BigEndian.Uint32(wire[8:])), '-'
-	if west <= 0 {
-		west, sign = -west, '+'
-	}
-	seconds := micros / 1e6
-	return fmt.Appendf(dst, "%02d:%02d:%02d.%06d%c%02d:%02d:%02d",
-		seconds/3600, seconds/60%60, seconds%60, micros%1e6, sign, west/3600, west/60%60, west%60)
-}
-
 // renderVector reads pgvector's form: a 16-bit count, 16 unused bits, and the floats.
 func renderVector(dst, wire []byte) ([]byte, bool) {
 	if len(wire) < 4 || len(wire) != 4+4*int(binary.BigEndian.Uint16(wire)) {
@@ -132,4 +128,16 @@ func renderVector(dst, wire []byte) ([]byte, bool) {
 		dst = strconv.AppendFloat(dst, float64(math.Float32frombits(binary.BigEndian.Uint32(wire[i:]))), 'g', -1, 32)
 	}
 	return append(dst, ']'), true
+}
+
+// renderAddress reads a family, a mask's length, a flag for cidr, and an address behind its length.
+func renderAddress(dst, wire []byte) ([]byte, bool) {
+	address, ok := netip.AddrFromSlice(wire[min(4, len(wire)):])
+	if !ok {
+		return dst, false
+	}
+	if dst = address.AppendTo(dst); wire[2] != 0 || int(wire[1]) != address.BitLen() {
+		dst = strconv.AppendUint(append(dst, '/'), uint64(wire[1]), 10)
+	}
+	return dst, true
 }

@@ -37,6 +37,10 @@ func (p *parts) value(render renderer, null string) {
 		p.text = append(p.text, text...)
 		return
 	}
+	p.quote(text)
+}
+
+func (p *parts) quote(text []byte) {
 	p.write(`"`)
 	for _, c := range text {
 		if c == '"' || c == '\\' {
@@ -144,4 +148,24 @@ func renderComposite(attributes []renderer) renderer {
 		})
 		return p.result()
 	}
+}
+
+func renderHstore(dst, wire []byte) ([]byte, bool) {
+	if len(wire) < 4 {
+		return dst, false
+	}
+	p := parts{text: dst, wire: wire[4:]}
+	for i := uint32(0); i < binary.BigEndian.Uint32(wire) && !p.failed; i++ {
+		if i > 0 {
+			p.write(", ")
+		}
+		p.quote(p.next())
+		p.write("=>")
+		if value := p.next(); value != nil {
+			p.quote(value)
+		} else {
+			p.write("NULL")
+		}
+	}
+	return p.result()
 }

@@ -28,6 +28,8 @@ type scalar struct {
 	width int    // bytes per value; 0 for a String
 	// scaled marks a numeric, whose overflow may be just its display scale.
 	scaled bool
+	// rendered marks text that is only for reading: the overflow has every value.
+	rendered bool
 	// encode always appends a value, the nearest if it has none that is exact.
 	encode func(dst, wire []byte) ([]byte, fit)
 	decode func(dst, stored []byte) []byte
@@ -93,7 +95,7 @@ func scalarFor(t schema.Type) scalar {
 	if render == nil {
 		return verbatim
 	}
-	return scalar{name: "String", decode: verbatim.decode, encode: func(dst, wire []byte) ([]byte, fit) {
+	return scalar{name: "String", rendered: true, decode: verbatim.decode, encode: func(dst, wire []byte) ([]byte, fit) {
 		if text, ok := render(dst, wire); ok {
 			return text, nearest
 		}

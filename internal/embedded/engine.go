@@ -52,6 +52,9 @@ func serve(dir, library string) error {
 	var argv []*byte
 	for _, arg := range []string{
 		"clickhouse",
+		"--interactive",
+		"--logger.console",
+		"--logger.level=fatal",
 		"--path=" + filepath.Join(home, "data"),
 		"--config-file=" + filepath.Join(home, "config.xml"),
 		"--listen_host=127.0.0.1",

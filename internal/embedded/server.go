@@ -101,8 +101,15 @@ func (s *Server) launch(ctx context.Context) error {
 		return err
 	}
 	defer log.Close()
+	// Unless it believes that it is interactive, the engine aborts on any client's
+	// fault, such as a wrong password. Nothing is ever typed on this terminal.
+	terminal, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return fmt.Errorf("the embedded ClickHouse needs a pseudo-terminal: %w", err)
+	}
+	defer terminal.Close()
 	engine := exec.Command(self, engineArg, s.dir, library)
-	engine.Dir, engine.Stderr, engine.Env = empty, log, []string{"TZ=UTC"}
+	engine.Dir, engine.Stdin, engine.Stderr, engine.Env = empty, terminal, log, []string{"TZ=UTC"}
 	engine.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C is for the user, not the engine
 	if err := engine.Start(); err != nil {
 		return err

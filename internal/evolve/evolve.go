@@ -111,8 +111,10 @@ func (w *table) apply() {
 		w.suspend()
 		return
 	}
-	if found.Root != nil {
-		t.Owner = found.Root.Owner
+	if t.Renamed = (schema.Name{}); found.Root != nil {
+		if t.Owner = found.Root.Owner; found.Root.Name != t.Name {
+			t.Renamed = found.Root.Name
+		}
 	}
 	t.References = found.References
 	w.assignColumns()

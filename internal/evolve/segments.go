@@ -27,7 +27,7 @@ func (w *table) applyLeaf(leaf *catalog.Leaf) {
 		s.State, s.Reason = schema.Blocked, "it is not published yet"
 	}
 	s.Name, s.Owner, s.Bound = leaf.Name, leaf.Owner, leaf.Bound
-	if s.Parent = (schema.Name{}); leaf.Parent != nil {
+	if s.Parent = leaf.Inherits; leaf.Parent != nil {
 		s.Parent = leaf.Parent.Name
 	}
 }

@@ -63,6 +63,8 @@ type DB struct {
 	*pgxpool.Pool
 	// Version is the server's major version.
 	Version int
+	// Encoding is the database's. PostgreSQL converts its text to UTF-8 on the way.
+	Encoding string
 	// Budget is the longest that the application may be kept waiting.
 	Budget time.Duration
 	config *pgx.ConnConfig
@@ -85,6 +87,9 @@ func Open(ctx context.Context, url string, budget time.Duration, workers int) (*
 		return nil, err
 	}
 	db.config.RuntimeParams["idle_session_timeout"] = "0"
+	if db.Encoding == "SQL_ASCII" { // bytes of no known encoding, which only this lets through
+		db.config.RuntimeParams["client_encoding"] = db.Encoding
+	}
 	if db.Version >= 17 {
 		db.config.RuntimeParams["transaction_timeout"] = "0"
 	}
@@ -123,6 +128,7 @@ func (db *DB) probe(ctx context.Context) error {
 		return db.explain(err)
 	}
 	defer Hangup(conn)
+	db.Encoding = conn.PgConn().ParameterStatus("server_encoding")
 	version := conn.PgConn().ParameterStatus("server_version")
 	major := version[:len(version)-len(strings.TrimLeft(version, "0123456789"))]
 	if db.Version, _ = strconv.Atoi(major); db.Version < 14 {

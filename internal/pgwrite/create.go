@@ -40,19 +40,26 @@ func typeName(ctx context.Context, tx pgx.Tx, t schema.Type) (string, error) {
 		}
 	}
 	if t.Kind == schema.Array {
+		if element := t.Parts[0]; element.Kind == schema.Array && parts[0] != element.SQL { // only a domain nests arrays
+			return element.SQL + "[]", createType(ctx, tx, element.SQL, func(string) string { return "CREATE DOMAIN " + element.SQL + " AS " + parts[0] })
+		}
 		return parts[0] + "[]", nil
 	}
+	return t.BaseSQL, createType(ctx, tx, t.BaseSQL, func(inSchema string) string { return definition(t, inSchema, parts) })
+}
+
+func createType(ctx context.Context, tx pgx.Tx, name string, statement func(inSchema string) string) error {
 	var inSchema string
-	if err := tx.QueryRow(ctx, `SELECT (parse_ident($1, false))[1]`, t.BaseSQL).Scan(&inSchema); err != nil {
-		return "", err
+	if err := tx.QueryRow(ctx, `SELECT (parse_ident($1, false))[1]`, name).Scan(&inSchema); err != nil {
+		return err
 	}
 	if err := ensureSchema(ctx, tx, inSchema); err != nil {
-		return "", err
+		return err
 	}
-	if _, err := tx.Exec(ctx, definition(t, inSchema, parts)); err != nil {
-		return "", fmt.Errorf("the type %s is missing, and creating it failed: %w", t.BaseSQL, err)
+	if _, err := tx.Exec(ctx, statement(inSchema)); err != nil {
+		return fmt.Errorf("the type %s is missing, and creating it failed: %w", name, err)
 	}
-	return t.BaseSQL, nil
+	return nil
 }
 
 func definition(t schema.Type, inSchema string, parts []string) string {
@@ -94,6 +101,8 @@ type Definition struct {
 	Owner   string
 	Columns []schema.Column
 	Key     []string
+	// Inherits is its parent by inheritance, if it has one.
+	Inherits schema.Name
 }
 
 // Create makes the table, without its key and owner.
@@ -122,7 +131,11 @@ func (d *Definition) Create(ctx context.Context, tx pgx.Tx) error {
 			columns[i] += " NOT NULL"
 		}
 	}
-	_, err := tx.Exec(ctx, "CREATE TABLE "+d.Name.SQL()+" ("+strings.Join(columns, ", ")+")")
+	sql := "CREATE TABLE " + d.Name.SQL() + " (" + strings.Join(columns, ", ") + ")"
+	if d.Inherits != (schema.Name{}) {
+		sql += " INHERITS (" + d.Inherits.SQL() + ")"
+	}
+	_, err := tx.Exec(ctx, sql)
 	return err
 }
 

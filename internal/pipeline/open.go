@@ -79,7 +79,7 @@ func (s *session) load(ctx context.Context, identity schema.Source) (*clickhouse
 	endings, err := archive.Endings(ctx, clickhouse.Durable(&state.Checkpoint), change.Retired, change.Returned, change.Restored)
 	for _, e := range endings {
 		if s.receipts[e.Receipt.ID] = e.Receipt.Time; e.Reason == change.Retired {
-			s.tracker.retired[e.Segment.ID] = e
+			s.tracker.ended[e.Segment.ID] = e
 		}
 	}
 	return state, err

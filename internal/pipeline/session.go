@@ -45,7 +45,7 @@ type session struct {
 
 func newSession(source capture.Source, sides *proof.Sides, f *feed, owner *ledger.Owner) *session {
 	s := &session{source: source, sides: sides, feed: f, owner: owner, alerts: make(chan struct{}, 1), receipts: map[int64]time.Time{}}
-	s.tracker = &tracker{archive: sides.Archive, publish: f.set, retired: map[schema.SegmentID]change.Ending{}}
+	s.tracker = &tracker{archive: sides.Archive, publish: f.set, ended: map[schema.SegmentID]change.Ending{}}
 	s.watcher = &watcher{session: s, unreadable: map[schema.OID]setback{}}
 	s.applier = &applier{tracker: s.tracker, alert: s.alert, misses: map[schema.SegmentID]sink.Miss{}}
 	return s
@@ -104,7 +104,7 @@ func (s *session) run(stop context.Context) error {
 	group.Go(func() error { return s.care(ctx) })
 	group.Go(func() error {
 		if s.bridge {
-			if err := reader.Decoder.Bridge(func(each func(*change.Receipt) error) error { return s.missedReceipts(ctx, each) }); err != nil {
+			if err := reader.Decoder.Bridge(ctx, func(each func(*change.Receipt) error) error { return s.missedReceipts(ctx, each) }); err != nil {
 				return err
 			}
 		}

@@ -34,8 +34,9 @@ type tracker struct {
 	// prepared is the catalog's tables as they were when the views were last made.
 	prepared []*schema.Table
 	// looked: the source's catalog has been taken in since the session began.
-	looked  bool
-	retired map[schema.SegmentID]change.Ending
+	looked bool
+	// ended holds every retired segment, and the truncated ones that a restore has named.
+	ended map[schema.SegmentID]change.Ending
 	// failed is set by a commit that did not succeed, after which memory and archive may disagree.
 	failed error
 }
@@ -58,10 +59,22 @@ func (t *tracker) Edit(edit func(*schema.Catalog)) {
 	t.version.Add(1)
 }
 
-func (t *tracker) Retired(id schema.SegmentID) *schema.Shape {
+func (t *tracker) Shape(ctx context.Context, id schema.SegmentID) (*schema.Shape, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.retired[id].Shape
+	if s := t.state.Catalog.Segment(id); s != nil {
+		return t.state.Catalog.Shape(s), nil
+	}
+	if _, known := t.ended[id]; !known { // on_delete: keep shows truncated rows, so restore can take those back too
+		endings, err := t.archive.Endings(ctx, clickhouse.Durable(&t.state.Checkpoint), change.Truncated)
+		if err != nil {
+			return nil, err
+		}
+		if i := slices.IndexFunc(endings, func(e change.Ending) bool { return e.Segment.ID == id }); i >= 0 {
+			t.ended[id] = endings[i]
+		}
+	}
+	return t.ended[id].Shape, nil
 }
 
 // Update commits a change to the state.
@@ -159,7 +172,7 @@ func (t *tracker) reveal() {
 func (t *tracker) end(e *change.Ending) bool {
 	c := t.state.Catalog
 	s := c.Segment(e.Segment.ID)
-	if old, ok := t.retired[e.Segment.ID]; ok && (e.Reason == change.Returned || e.Reason == change.Restored) {
+	if old, ok := t.ended[e.Segment.ID]; ok && (e.Reason == change.Returned || e.Reason == change.Restored) {
 		e.Segment = old.Segment
 		return true
 	}
@@ -174,7 +187,7 @@ func (t *tracker) end(e *change.Ending) bool {
 		return true
 	}
 	if e.Reason == change.Retired {
-		t.retired[s.ID], table.Layout(s.Layout).Keeps = *e, true
+		t.ended[s.ID], table.Layout(s.Layout).Keeps = *e, true
 	}
 	// The successor inherits the segment's state, and any doubt with it.
 	if s.ID = cmp.Or(e.Next, s.ID); e.Next == 0 {

@@ -117,8 +117,8 @@ func (w *watcher) readPublished(ctx context.Context, streaming bool) (look evolv
 func (w *watcher) evolve(c *schema.Catalog, look evolve.Look) {
 	t := w.tracker
 	dropped := map[schema.OID]change.Ending{}
-	for _, e := range t.retired {
-		if e.Next == 0 {
+	for _, e := range t.ended {
+		if e.Reason == change.Retired && e.Next == 0 {
 			dropped[e.Segment.OID] = e
 		}
 	}

@@ -143,7 +143,7 @@ func checkTable(ctx context.Context, db *pg.DB, t *catalog.Table, clock pg.Clock
 		return keep(list, t.Problem)
 	}
 	for _, leaf := range t.Leaves {
-		if leaf.Problem != nil && (!leaf.NeedsFull || !t.Config.FullIdentity) {
+		if leaf.Problem != nil && !t.Mends(leaf) {
 			*list = append(*list, leaf.Problem)
 		}
 	}

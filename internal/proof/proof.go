@@ -84,6 +84,9 @@ func (s *Sides) Prove(ctx context.Context, leaf *catalog.Leaf, catchUp CatchUp) 
 		return nil, &Refusal{Differs: true, Reason: fmt.Sprintf("the archive differs (%s): %s; mend it with `pgsilt verify --repair`",
 			findings.Summary(), strings.Join(findings.Examples, "; "))}
 	}
+	if err := s.checkEncoding(ctx, moment.Snapshot, leaf); err != nil {
+		return nil, err
+	}
 	unseen, err := s.Archive.Unseen(ctx, c.Selection)
 	if err != nil {
 		return nil, err

@@ -77,8 +77,13 @@ func (r *Restorer) write(ctx context.Context, tx pgx.Tx, plan *Plan, j *job) err
 	if err != nil {
 		return err
 	}
-	if into == nil && j.home && j.table.OID == 0 {
-		return problem.New(j.into.String()+" is only a name mask, so there is no table to write to", "restore --into a table")
+	if j.table.OID == 0 && j.into == j.table.Name { // only a name mask, so each member is written by itself
+		for _, part := range j.parts {
+			if part.Into = part.From; err == nil {
+				err = r.write(ctx, tx, plan, j.member(part))
+			}
+		}
+		return err
 	}
 	var created *pgwrite.Definition
 	if into == nil {
@@ -178,14 +183,23 @@ func (r *Restorer) writePart(ctx context.Context, tx pgx.Tx, plan *Plan, j *job,
 // aim points a load at the part's own relation if that is still in the table
 // with the same bounds, and sees whether it can have any of the rows.
 func (r *Restorer) aim(ctx context.Context, tx pgx.Tx, j *job, part *Part, load *pgwrite.Load) error {
-	if j.into == j.table.Name {
+	if j.into == j.table.InSource() {
 		own, err := r.relation(ctx, tx, part.Segment.Name)
 		if err != nil {
 			return err
 		}
-		if own != nil && own.Bound == part.Segment.Bound && (own.Bound != "" && own.Parent.Name == part.Segment.Parent || !part.shown && j.home) {
+		if own != nil && own.Bound == part.Segment.Bound && r.belongs(own, j, part) {
 			load.Into, part.Into = own, own.Name.String()
 		}
 	}
 	return tx.QueryRow(ctx, "SELECT NOT EXISTS (SELECT FROM "+load.Into.Name.SQL()+")", pgx.QueryExecModeExec).Scan(&load.Distinct)
+}
+
+// belongs reports whether a relation with the part's name is still part of the table.
+func (r *Restorer) belongs(own *catalog.Relation, j *job, part *Part) bool {
+	if j.home {
+		s := r.State.Catalog.Relation(own.OID)
+		return s != nil && s.Table == j.table.ID
+	}
+	return own.Parent != nil && own.Parent.Name == part.Segment.Parent || own.Inherits == j.into
 }

@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -18,8 +19,14 @@ import (
 // other partitions cover the range now, the rows go to those.
 func (r *Restorer) recreate(ctx context.Context, plan *Plan, j *job, part *Part) error {
 	s := part.Segment
-	if s.Bound == "" || j.into != j.table.Name {
+	if j.into != j.table.InSource() || s.Name == j.into || s.OID == j.table.OID {
 		return nil
+	}
+	if s.Bound == "" {
+		return r.recreateMember(ctx, plan, j, part)
+	}
+	if s.Parent == j.table.Name {
+		s.Parent, part.Segment.Parent = j.into, j.into
 	}
 	// Creating a partition locks its parent, the default partition, and the tables at the far end of foreign keys.
 	rows, _ := r.Target.Query(ctx, `
@@ -51,14 +58,48 @@ func (r *Restorer) recreate(ctx context.Context, plan *Plan, j *job, part *Part)
 
 func (r *Restorer) create(ctx context.Context, tx pgx.Tx, plan *Plan, j *job, part *Part) error {
 	s := part.Segment
-	sql := fmt.Sprintf("CREATE TABLE %s PARTITION OF %s %s", s.Name.SQL(), s.Parent.SQL(), s.Bound)
-	if len(part.Shape.Key) == 0 && !j.table.AppendOnly {
-		sql += "; ALTER TABLE " + s.Name.SQL() + " REPLICA IDENTITY FULL"
-	}
-	if _, err := tx.Exec(ctx, sql); err != nil {
+	if _, err := tx.Exec(ctx, fmt.Sprintf("CREATE TABLE %s PARTITION OF %s %s", s.Name.SQL(), s.Parent.SQL(), s.Bound)); err != nil {
 		return err
 	}
-	notes, err := (&pgwrite.Definition{Name: s.Name, Owner: s.Owner}).Finish(ctx, tx)
+	return r.finish(ctx, tx, plan, j, part, &pgwrite.Definition{Name: s.Name, Owner: s.Owner})
+}
+
+// member is the job of writing one part to its own relation.
+func (j *job) member(part *Part) *job {
+	return &job{table: j.table, into: part.Segment.Name, home: j.home, parts: []*Part{part}}
+}
+
+// recreateMember is recreate for an inheritance child or a member of a name mask. Its locks block no reads or writes.
+func (r *Restorer) recreateMember(ctx context.Context, plan *Plan, j *job, part *Part) error {
+	d := j.member(part).definition()
+	d.Owner, d.Inherits = part.Segment.Owner, part.Segment.Parent
+	orphan := d.Inherits == schema.Name{}
+	if orphan && j.table.OID != 0 { // the table itself, under an earlier name
+		return nil
+	}
+	return pgx.BeginFunc(ctx, r.Target, func(tx pgx.Tx) error {
+		var wanted bool
+		err := tx.QueryRow(ctx, `SELECT to_regclass($1) IS NULL AND CASE WHEN $2 THEN true ELSE to_regclass($3) IS NOT NULL END`,
+			d.Name.SQL(), orphan, cmp.Or(d.Inherits, d.Name).SQL()).Scan(&wanted)
+		if err != nil || !wanted {
+			return err
+		}
+		if err := d.Create(ctx, tx); err != nil {
+			return err
+		}
+		return r.finish(ctx, tx, plan, j, part, d)
+	})
+}
+
+// finish gives a relation that was made again its identity and its owner, and keeps retention off it.
+func (r *Restorer) finish(ctx context.Context, tx pgx.Tx, plan *Plan, j *job, part *Part, d *pgwrite.Definition) error {
+	s := part.Segment
+	if len(part.Shape.Key) == 0 && !j.table.AppendOnly {
+		if _, err := tx.Exec(ctx, "ALTER TABLE "+s.Name.SQL()+" REPLICA IDENTITY FULL"); err != nil {
+			return err
+		}
+	}
+	notes, err := d.Finish(ctx, tx)
 	if plan.Notes = append(plan.Notes, notes...); err != nil || !j.home {
 		return err
 	}

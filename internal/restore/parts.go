@@ -67,14 +67,14 @@ func (p *planner) add(ctx context.Context, t *schema.Table) error {
 		!copied && (p.request.Partition == "" || !first) {
 		return problem.New(fmt.Sprintf("the archive does not have all of %s as it stood then", t.Name), "choose a moment after its first copy was finished")
 	}
-	j := &job{table: t, into: t.Name}
+	j := &job{table: t, into: t.InSource()}
 	if p.request.Into != "" {
 		var err error
 		if j.into, _, err = catalog.Resolve(ctx, p.Target, p.request.Into); err != nil {
 			return err
 		}
 	}
-	j.home = p.Settle != nil && j.into == t.Name
+	j.home = p.Settle != nil && j.into == t.InSource()
 	parts, filter := p.segments(t), p.request.Where
 	if !first {
 		filter = p.refers(t)
@@ -140,7 +140,7 @@ func (p *planner) refers(t *schema.Table) string {
 	conditions := []string{"false"}
 	for _, key := range t.References {
 		for _, parent := range p.plan.jobs {
-			if parent.table.Name != key.To {
+			if parent.table.InSource() != key.To {
 				continue
 			}
 			selections := make([]clickhouse.Selection, len(parent.parts))

@@ -147,7 +147,7 @@ func descendants(c *schema.Catalog, root *schema.Table) (order []*schema.Table) 
 	visit = func(parent *schema.Table) {
 		seen[parent] = true
 		for _, child := range c.Tables {
-			if !seen[child] && slices.ContainsFunc(child.References, func(key schema.Reference) bool { return key.To == parent.Name }) {
+			if !seen[child] && slices.ContainsFunc(child.References, func(key schema.Reference) bool { return key.To == parent.InSource() }) {
 				visit(child)
 			}
 		}

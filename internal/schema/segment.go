@@ -46,7 +46,7 @@ type Segment struct {
 	OID    OID       `json:"oid"`
 	Name   Name      `json:"name"`
 	Owner  string    `json:"owner"`
-	Parent Name      `json:"parent,omitzero"`
+	Parent Name      `json:"parent,omitzero"` // by partitioning or inheritance
 	Bound  string    `json:"bound,omitempty"` // FOR VALUES ..., or DEFAULT
 	Attrs  []Attr    `json:"attrs"`
 	// Ignored names the attributes that the log carries and the archive does not store.

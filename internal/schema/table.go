@@ -3,6 +3,7 @@
 package schema
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -64,8 +65,9 @@ const (
 
 // Views lists every name that the table takes in the archive.
 func (n Name) Views() []string {
-	v := n.View()
-	return []string{v, v + HistorySuffix, v + AsOfSuffix, v + AtSuffix}
+	// ClickHouse takes a dot in the name of a view with parameters for the end of a database's name.
+	v, undotted := n.View(), strings.ReplaceAll(n.View(), ".", "__")
+	return []string{v, v + HistorySuffix, undotted + AsOfSuffix, undotted + AtSuffix}
 }
 
 // Column keeps its id through renames and changes of type.
@@ -128,6 +130,9 @@ type Table struct {
 	// References lists its foreign keys, and those of its partitions.
 	References []Reference `json:"references,omitempty"`
 
+	// Renamed is its name in the source, while the config and the views have an older one.
+	Renamed Name `json:"renamed,omitzero"`
+
 	KeepDeleted bool `json:"keep_deleted,omitempty"`
 	AppendOnly  bool `json:"append_only,omitempty"`
 	// Trouble says why none of it is being mirrored.
@@ -135,6 +140,9 @@ type Table struct {
 	// Unlisted means that the config no longer names it. Its archive stays.
 	Unlisted bool `json:"unlisted,omitempty"`
 }
+
+// InSource is the name that the source has for it.
+func (t *Table) InSource() Name { return cmp.Or(t.Renamed, t.Name) }
 
 // Column finds a column by id. Ids count from 1, in order.
 func (t *Table) Column(id ColumnID) *Column { return &t.Columns[id-1] }

@@ -25,6 +25,7 @@ const (
 	codeUnknownDatabase = 81
 	codeReadOnly        = 164
 	codeThrowIf         = 395
+	codeConstraint      = 452
 	codeAccessDenied    = 497
 	codeBadPassword     = 516
 	codeNoPassword      = 194
@@ -72,8 +73,12 @@ func (a *Archive) Close() { a.t.close() }
 func (a *Archive) String() string { return strings.Join(a.options.Addr, ",") + "/" + a.database }
 
 func parse(url string) (*driver.Options, error) {
-	options, err := driver.ParseDSN(url)
 	scheme, _, _ := strings.Cut(strings.ToLower(url), "://")
+	if scheme == "https" { // the driver wants it said twice
+		address, query, _ := strings.Cut(url, "?")
+		url = address + "?secure=true&" + query
+	}
+	options, err := driver.ParseDSN(url)
 	port := map[string][2]string{"clickhouse": {"9000", "9440"}, "tcp": {"9000", "9440"}, "http": {"8123"}, "https": {1: "8443"}}[scheme]
 	// The driver's message may quote the password, and so might a piece of one taken for a host or a database.
 	if err != nil || port == [2]string{} || strings.Contains(options.Auth.Database, "@") || strings.Contains(url, "#") {

@@ -60,11 +60,12 @@ func (n native) export(ctx context.Context, sql, format string, w io.Writer) (er
 	from := " FROM (" + sql + "\n)"
 	format, withNames := strings.CutSuffix(format, "WithNames")
 	if withNames {
-		names, err := texts(ctx, n, "SELECT name FROM (DESCRIBE (SELECT *"+from+"))")
+		columns, err := records(ctx, n, 2, "DESCRIBE TABLE (SELECT *"+from+") SETTINGS describe_compact_output = 1")
 		if err != nil {
 			return err
 		}
-		if err := n.lines(ctx, fmt.Sprintf("SELECT formatRow(%s, %s)", literal(format), join(names, literal)), w); err != nil {
+		names := join(columns, func(column []string) string { return literal(column[0]) })
+		if err := n.lines(ctx, fmt.Sprintf("SELECT formatRow(%s, %s)", literal(format), names), w); err != nil {
 			return err
 		}
 	}

@@ -53,6 +53,9 @@ func (a *Archive) Load(ctx context.Context, previous *State) (*State, error) {
 		return nil, nil
 	case hasCode(err, codeAccessDenied):
 		return nil, a.denied(err)
+	case hasCode(err, codeConstraint) || hasCode(err, codeReadOnly):
+		return nil, problem.New("the archive's user may not have the settings that pgsilt needs: "+err.Error(),
+			"use a user whose profile is not read-only and has no constraint on that setting")
 	case err != nil:
 		return nil, fmt.Errorf("reading the archive's checkpoint: %w", err)
 	case len(rows) == 0:

@@ -132,6 +132,8 @@ func encodeNative(input proto.Input) ([]byte, error) {
 }
 
 func (h overHTTP) scan(ctx context.Context, sql string, into proto.Result, block func() error) error {
+	// Version 0 is plain Native, with none of the native protocol's additions.
+	ctx = driver.Context(ctx, driver.WithSettings(driver.Settings{"client_protocol_version": 0}))
 	body, err := h.conn.QueryFormat(ctx, "Native", sql)
 	if err != nil {
 		return err

@@ -29,7 +29,9 @@ type results struct {
 	peak    int64
 }
 
-func (r *results) add(work string, took time.Duration) { r.seconds[work] = append(r.seconds[work], took.Seconds()) }
+func (r *results) add(work string, took time.Duration) {
+	r.seconds[work] = append(r.seconds[work], took.Seconds())
+}
 
 // run times a whole command, from its start to its exit.
 func (r *results) run(b *testing.B, e *testenv.Env, work string, args ...string) {

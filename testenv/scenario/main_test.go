@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pgsilt/pgsilt/internal/app"
-	_ "pgregory.net/rapid"
 	"github.com/pgsilt/pgsilt/testenv"
 )
 
@@ -56,7 +55,9 @@ func bothWays(t *testing.T, scenario func(t *testing.T, start func(*testenv.Env)
 	t.Run("down", func(t *testing.T) { scenario(t, func(e *testenv.Env) { e.Sync() }) })
 }
 
-func exists(e *testenv.Env, table string) bool { return e.Value("SELECT to_regclass('"+table+"') IS NOT NULL") == "t" }
+func exists(e *testenv.Env, table string) bool {
+	return e.Value("SELECT to_regclass('"+table+"') IS NOT NULL") == "t"
+}
 
 func status(e *testenv.Env) app.Status { return testenv.JSON[app.Status](e, 0, "status") }
 
@@ -71,6 +72,10 @@ func says(t *testing.T, result testenv.Result, texts ...string) {
 func exact(t testenv.T, e *testenv.Env, table string) {
 	t.Helper()
 	e.Must("restore", table, "--into", "given_back", "--execute")
-	require.Equal(t, e.Tuples("SELECT * FROM "+table), e.Tuples("SELECT * FROM given_back"))
+	// Binary COPY cannot write a type that has only a text form.
+	columns := e.Value(`
+SELECT string_agg(quote_ident(attname) || CASE WHEN typsend = 0 THEN '::text' ELSE '' END, ', ')
+FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = '` + table + `'::regclass AND attnum > 0`)
+	require.Equal(t, e.Tuples("SELECT "+columns+" FROM "+table), e.Tuples("SELECT "+columns+" FROM given_back"))
 	e.Exec("DROP TABLE given_back")
 }

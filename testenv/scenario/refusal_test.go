@@ -101,7 +101,7 @@ func TestAddressesThatAreRefused(t *testing.T) {
 		{source, fmt.Sprintf("http://127.0.0.1:%d/x?password=%s", closed, secret), 1, "cannot reach ClickHouse"},
 		{source, fmt.Sprintf("clickhouse://u:%s@127.0.0.1:%d/x", secret, e.ClickHouse.HTTPPort), 1, "the port matches the scheme"},
 		{source, "clickhouse://u:" + secret + "%zz@127.0.0.1/x", 2, "percent-encoded"},
-		{source, fmt.Sprintf("clickhouse://reader:%s@127.0.0.1:%d/x", e.ClickHouse.ReaderPassword, e.ClickHouse.NativePort), 1, "GRANT SELECT, INSERT"},
+		{source, fmt.Sprintf("clickhouse://reader:%s@127.0.0.1:%d/x", e.ClickHouse.ReaderPassword, e.ClickHouse.NativePort), 1, "not read-only"},
 	} {
 		e.Source, e.Archive = c.source, c.archive
 		refused(t, e.Configure("ev"), c.code, c.text)
@@ -167,6 +167,8 @@ func TestAnEmptyOrForeignArchiveIsNotRefilled(t *testing.T) {
 	other.Archive = own
 	says(t, other.Configure("ev").Expect(1, "run", "--once"), `already has a "ev"`)
 	untouched(t, other)
+	name := other.Name
+	defer func() { other.Name = name }()
 	other.Name = e.Name
 	says(t, other.Configure("ev").Expect(1, "run", "--once"), "mirrors another database")
 	other.Must("teardown")

@@ -92,7 +92,7 @@ func TestAReferencedPartition(t *testing.T) {
 		CREATE TABLE kid (id int PRIMARY KEY, ev_id int, ev_day date, FOREIGN KEY (ev_id, ev_day) REFERENCES ev ON DELETE CASCADE);
 		INSERT INTO kid VALUES (1, 1, '2020-01-05'), (2, 3, '2020-02-05')`)
 	says(t, e.Configure(evEmptied).Expect(3, retainJanuary...), "a foreign key of kid refers to it")
-	says(t, e.Configure(evKept).Expect(3, retainJanuary...), "kid has 1 row that still refer")
+	says(t, e.Configure(evKept).Expect(3, retainJanuary...), "kid still refers to it, in 1 row")
 	e.Exec("DELETE FROM kid WHERE id = 1")
 	e.Sync()
 	// A reference that arrives after the plan is caught under the lock.
