@@ -17,9 +17,8 @@ import (
 // PostgreSQL gathers a whole chunk in memory before it sends any of it, and
 // rereads the log from the slot's restart_lsn for each.
 const (
-	chunkChanges = 500_000
-	chunkLog     = 160 << 20
-	chunkMemory  = "256MB"
+	chunkLog    = 160 << 20
+	chunkMemory = "256MB"
 	// maxReread is where rereading costs about as much as chunks save. A long
 	// or huge transaction gets there, as it pins restart_lsn.
 	maxReread    = 1 << 30
@@ -54,8 +53,7 @@ func (r *Reader) readChunks(ctx context.Context) error {
 		for {
 			select {
 			case <-finished:
-				// The stream would otherwise decode the whole backlog again, only to skip it.
-				return r.Advance(ctx, r.Durable())
+				return r.skipAhead(ctx)
 			case <-time.After(confirmEvery):
 			}
 			if err := r.Advance(ctx, r.Durable()); err != nil {
@@ -70,7 +68,7 @@ func (r *Reader) readChunksFrom(ctx context.Context, conn *pgx.Conn, slot string
 	task, began := r.Progress.Start("catching up on the log", progress.Bytes, 0), r.Decoder.through
 	defer task.Done()
 	options := r.joinOptions(func(name, value string) string { return pg.Literal(name) + ", " + value })
-	for first := true; ; first = false {
+	for aim := checkpoint.LSN(0); ; { // the head before the last chunk
 		var confirmed, restart, head checkpoint.LSN
 		var micros int64
 		err := conn.QueryRow(ctx, `
@@ -80,7 +78,7 @@ func (r *Reader) readChunksFrom(ctx context.Context, conn *pgx.Conn, slot string
 		if err != nil {
 			return err
 		}
-		if first && confirmed > r.Decoder.through {
+		if aim == 0 && confirmed > r.Decoder.through {
 			return fmt.Errorf("the slot moved to %s, past the archive at %s", confirmed, r.Decoder.through)
 		}
 		if confirmed < head {
@@ -88,11 +86,15 @@ func (r *Reader) readChunksFrom(ctx context.Context, conn *pgx.Conn, slot string
 		}
 		r.Decoder.Idle(confirmed, micros)
 		task.Set(int64(began.Behind(confirmed)), int64(began.Behind(head)))
-		if r.chunksPay = restart.Behind(confirmed) < maxReread; !r.chunksPay || confirmed.Behind(head) < farBehind/16 {
+		left := confirmed.Behind(head)
+		// A command's marker lies below aim, so it need not wait for the stream to start.
+		if r.chunksPay = restart.Behind(confirmed) < maxReread; !r.chunksPay || left == 0 || aim != 0 && confirmed >= aim && left < farBehind/2 {
 			return nil
 		}
-		query := fmt.Sprintf(`SELECT data FROM pg_logical_slot_get_binary_changes(%s, '%s', %d, %s)`,
-			slot, confirmed+chunkLog, chunkChanges, options)
+		aim = head
+		// Equal chunks leave no small one at the end, which would cost a whole rereading.
+		query := fmt.Sprintf(`SELECT data FROM pg_logical_slot_get_binary_changes(%s, '%s', NULL, %s)`,
+			slot, confirmed+checkpoint.LSN(left/(left/chunkLog+1)), options)
 		var failure error // the decoder's, which is no sign of an undecodable log
 		err = pg.CopyOut(ctx, conn.PgConn(), query, func(tuple []byte) error {
 			failure = r.Decoder.Decode(ctx, tuple[min(len(tuple), 2+4):]) // past the count and the length
@@ -108,4 +110,17 @@ func (r *Reader) readChunksFrom(ctx context.Context, conn *pgx.Conn, slot string
 			return classify(err)
 		}
 	}
+}
+
+// skipAhead moves the slot past what the chunks have brought. The stream would
+// otherwise read all of that again, ten times slower, only to skip it.
+func (r *Reader) skipAhead(ctx context.Context) error {
+	for r.Decoder.Flush(); r.Durable() < r.Decoder.through; {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	return r.Advance(ctx, r.Durable())
 }

@@ -91,6 +91,12 @@ func (d *Decoder) Idle(lsn checkpoint.LSN, micros int64) {
 	}
 }
 
+// Flush asks for a prompt checkpoint at the last whole transaction.
+func (d *Decoder) Flush() {
+	d.out.Request(change.Request{})
+	d.advance(d.through, 0)
+}
+
 func (d *Decoder) advance(lsn checkpoint.LSN, micros int64) {
 	if lsn >= d.through {
 		d.through = lsn

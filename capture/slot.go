@@ -88,10 +88,17 @@ func (s Source) Advance(ctx context.Context, lsn checkpoint.LSN) error {
 	if err := s.Free(ctx); err != nil {
 		return err
 	}
-	_, err := s.DB.Exec(ctx, `
-		SELECT pg_replication_slot_advance(slot_name, $2::text::pg_lsn) FROM pg_replication_slots
-		WHERE slot_name = $1 AND confirmed_flush_lsn < $2::text::pg_lsn`, s.Name, lsn.String())
-	return err
+	// One advance moves restart_lsn only to the first place where decoding could
+	// start. A second, to the same position, moves it to the last.
+	for _, needed := range []string{"confirmed_flush_lsn < lsn", fmt.Sprint("confirmed_flush_lsn = lsn AND lsn - restart_lsn > ", farBehind)} {
+		_, err := s.DB.Exec(ctx, `
+			SELECT pg_replication_slot_advance(slot_name, lsn) FROM pg_replication_slots, CAST($2::text AS pg_lsn) lsn
+			WHERE slot_name = $1 AND `+needed, s.Name, lsn.String())
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func warnIfSlow(what string) (done func()) {

@@ -23,40 +23,37 @@ func (a *App) Restore(ctx context.Context, to string, request restore.Request) (
 		return nil, err
 	}
 	defer r.Target.Close()
-	plan, err := r.Plan(ctx, request)
-	if err != nil || !request.Execute {
-		return plan, err
-	}
-	if r.Settle != nil {
-		// Two restores at once could each put back the same retired rows.
-		alone, failure := ledger.Own(ctx, r.Target, a.Config.Name+" restore")
-		if failure != nil {
-			return nil, failure
-		}
-		if alone == nil {
-			return nil, problem.New("another restore is running", "wait for it to end")
-		}
-		defer alone.Release(ctx)
-		pipeline, failure := a.start(ctx, false)
-		if failure != nil {
-			return nil, failure
-		}
-		defer pipeline.stop(&err)
-		r.Settle = func(ctx context.Context) (err error) {
-			r.State, err = pipeline.Settle(ctx)
-			return err
-		}
-		if err := r.Settle(ctx); err != nil {
-			return nil, err
-		}
-		if plan, err = r.Plan(ctx, request); err != nil {
-			return nil, err
-		}
-	}
-	if err = r.Execute(ctx, plan); !plan.Executed {
+	if err := r.Check(ctx, request); err != nil { // so that a mistake changes nothing
 		return nil, err
 	}
-	return plan, err
+	if !request.Execute {
+		return r.Plan(ctx, request)
+	}
+	if r.Settle == nil {
+		return r.Run(ctx, request, func() error { return nil })
+	}
+	// Two restores at once could each put back the same retired rows.
+	alone, err := ledger.Own(ctx, r.Target, a.Config.Name+" restore")
+	if err != nil {
+		return nil, err
+	}
+	if alone == nil {
+		return nil, problem.New("another restore is running", "wait for it to end")
+	}
+	defer alone.Release(ctx)
+	pipeline, err := a.start(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	defer pipeline.stop(&err)
+	r.Settle = func(ctx context.Context) (err error) {
+		r.State, err = pipeline.Settle(ctx)
+		return err
+	}
+	if err := r.Settle(ctx); err != nil {
+		return nil, err
+	}
+	return r.Run(ctx, request, pipeline.Close)
 }
 
 func (a *App) restorer(ctx context.Context, to string) (r *restore.Restorer, err error) {

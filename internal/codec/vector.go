@@ -41,6 +41,9 @@ func (v *Vector) Uint(row int) uint64 {
 
 // put adds one scalar; nil is NULL.
 func (v *Vector) put(wire []byte) fit {
+	if cap(v.data)-len(v.data) < len(wire)+32 { // append alone grows by a quarter, and so copies five times as much
+		v.data = slices.Grow(v.data, len(wire)+32+min(len(v.data), 8<<20))
+	}
 	result := exact
 	switch start := len(v.data); {
 	case wire == nil:

@@ -130,6 +130,7 @@ const usersXML = `<clickhouse>
 const configXML = `<clickhouse>
   <users_config>users.xml</users_config>
   <timezone>UTC</timezone>
+  <merge_tree><auto_statistics_types/></merge_tree>
 </clickhouse>
 `
 

@@ -3,9 +3,11 @@
 package pg
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"strconv"
 	"strings"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgsilt/pgsilt/internal/problem"
@@ -80,6 +83,9 @@ func Open(ctx context.Context, url string, budget time.Duration, workers int) (*
 	db := &DB{Budget: budget, config: config.ConnConfig}
 	maps.DeleteFunc(db.config.RuntimeParams, func(name, _ string) bool { return pinned[strings.ToLower(name)] != "" })
 	maps.Copy(db.config.RuntimeParams, pinned)
+	db.config.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
+		return pgproto3.NewFrontend(bufio.NewReaderSize(r, 256<<10), w) // pgx alone reads 8 kB at a time
+	}
 	if db.config.ConnectTimeout == 0 {
 		db.config.ConnectTimeout = 15 * time.Second
 	}

@@ -17,13 +17,31 @@ import (
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
 
-// Execute writes the plan's rows in one transaction. Rows that return to a
+// Run plans and writes. If no row is going to a mirrored table, it calls
+// unneeded first, as decoding what it writes would only slow it down. It returns
+// the plan beside an error if the rows were written and only the archive has yet to follow.
+func (r *Restorer) Run(ctx context.Context, request Request, unneeded func() error) (*Plan, error) {
+	plan, err := r.Plan(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	home := slices.ContainsFunc(plan.jobs, func(j *job) bool { return j.home && len(j.parts) > 0 })
+	if !home {
+		if err := unneeded(); err != nil {
+			return nil, err
+		}
+	}
+	if err = r.execute(ctx, plan, home); !plan.Executed {
+		return nil, err
+	}
+	return plan, err
+}
+
+// execute writes the plan's rows in one transaction. Rows that return to a
 // mirrored table come back through the log, and a receipt in the same
 // transaction cancels the archive's copies, so that readers never see both.
-func (r *Restorer) Execute(ctx context.Context, plan *Plan) error {
-	home := false
+func (r *Restorer) execute(ctx context.Context, plan *Plan, home bool) error {
 	for _, j := range plan.jobs {
-		home = home || j.home && len(j.parts) > 0
 		for _, part := range j.parts {
 			if err := r.recreate(ctx, plan, j, part); err != nil {
 				return pgwrite.Explain(err)

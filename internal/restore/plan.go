@@ -76,14 +76,20 @@ type job struct {
 	parts []*Part
 }
 
-// Plan works out the parts and counts their rows. It changes nothing.
-func (r *Restorer) Plan(ctx context.Context, request Request) (*Plan, error) {
+// Check finds the mistakes in a request that catching up could not mend.
+func (r *Restorer) Check(ctx context.Context, request Request) error {
 	if request.Children && request.Into != "" {
-		return nil, problem.Usage("--into names one table, and --children writes to several", "use --to with another database instead")
+		return problem.Usage("--into names one table, and --children writes to several", "use --to with another database instead")
 	}
 	if !config.IsInterval(request.Hold) {
-		return nil, problem.Usage(fmt.Sprintf("--hold cannot be %q", request.Hold), "write a number and a unit from hours to years, such as 7 days")
+		return problem.Usage(fmt.Sprintf("--hold cannot be %q", request.Hold), "write a number and a unit from hours to years, such as 7 days")
 	}
+	_, err := r.cut(ctx, request.AsOf)
+	return err
+}
+
+// Plan works out the parts and counts their rows. It changes nothing.
+func (r *Restorer) Plan(ctx context.Context, request Request) (*Plan, error) {
 	root, err := r.find(ctx, request.Table)
 	if err != nil {
 		return nil, err

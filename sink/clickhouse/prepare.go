@@ -21,6 +21,10 @@ import (
 const durable = `fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1,
 	min_compressed_bytes_to_fsync_after_merge = 1, min_compressed_bytes_to_fsync_after_fetch = 1, non_replicated_deduplication_window = 0`
 
+// tuning keeps a look-up of large values from reading many, writes each insert
+// as one file to sync, and merges more parts at a time so as to rewrite rows less often.
+const tuning = "index_granularity_bytes = 1048576, min_bytes_for_wide_part = 134217728, merge_selector_base = 16"
+
 // object is a view or table with what defines it.
 type object struct{ database, name, definition string }
 
@@ -180,6 +184,6 @@ func (a *Archive) prepareLayout(ctx context.Context, layout *schema.Layout, foun
 			_seq UInt64 CODEC(Delta, LZ4), _xid UInt64, _committed_at DateTime64(6, 'UTC'), _op %s, %s,
 			INDEX by_lsn _lsn TYPE minmax GRANULARITY 8
 		) ENGINE = ReplacingMergeTree ORDER BY (_replaces, %s, _epoch, _lsn, _seq)
-		SETTINGS index_granularity_bytes = 1048576, %s COMMENT %s`,
-		a.stored(table.name), sink.OpType, table.definition, keyOf(layout), durable, literal(a.comment(table))))
+		SETTINGS %s, %s COMMENT %s`,
+		a.stored(table.name), sink.OpType, table.definition, keyOf(layout), tuning, durable, literal(a.comment(table))))
 }

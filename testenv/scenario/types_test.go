@@ -238,7 +238,7 @@ func TestReadableTextIsTheValue(t *testing.T) {
 	}
 	e.Configure("t").Sync()
 	types := strings.Split(e.Read("DESCRIBE t FORMAT TSVRaw"), "\n")[1:]
-	raw := []string{"bytea", "tsquery", "pg_snapshot", "txid_snapshot", "isbn13", "cube", "halfvec", "sparsevec", "int2vector", "oidvector"}
+	raw := []string{"bytea", `"char"`, "tsquery", "pg_snapshot", "txid_snapshot", "isbn13", "cube", "halfvec", "sparsevec", "int2vector", "oidvector"}
 	for i, s := range all {
 		if !strings.Contains(types[i], "\tNullable(String)") || slices.Contains(raw, s.name) {
 			continue
