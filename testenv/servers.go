@@ -77,11 +77,3 @@ func Postgres(t testing.TB, settings ...string) *localpg.Server {
 	t.Cleanup(server.Close)
 	return server
 }
-
-// Binary is the path of the built pgsilt.
-func Binary(t testing.TB) string {
-	t.Helper()
-	path, err := binary()
-	require.NoError(t, err)
-	return path
-}

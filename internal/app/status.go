@@ -201,7 +201,7 @@ func troubles(c *schema.Catalog, t *schema.Table) (reasons []string) {
 }
 
 func (a *App) nextExpiry(ctx context.Context, t *catalog.Table, clock pg.Clock) (string, error) {
-	if t.Config.Retention == nil || t.Problem != nil {
+	if t.Config.Retention == nil || len(t.Leaves) == 0 {
 		return "", nil
 	}
 	policy, err := retention.NewPolicy(ctx, a.db, t, clock)

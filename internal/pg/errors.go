@@ -13,10 +13,8 @@ const (
 	BadEncoding           = "22021"
 	Untranslatable        = "22P05"
 	ForeignKeyViolation   = "23503"
-	UniqueViolation       = "23505"
 	CheckViolation        = "23514"
 	IdleTimeout           = "25P03"
-	HasDependents         = "2BP01"
 	UndefinedSchema       = "3F000"
 	InsufficientPrivilege = "42501"
 	UndefinedColumn       = "42703"
@@ -25,7 +23,6 @@ const (
 	UndefinedTable        = "42P01"
 	Overlap               = "42P17"
 	LimitExceeded         = "53400"
-	InUse                 = "55006"
 	LockNotAvailable      = "55P03"
 	Canceled              = "57014"
 )

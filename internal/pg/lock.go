@@ -13,7 +13,6 @@ import (
 // Lock modes.
 const (
 	Share                = "SHARE"
-	ShareRowExclusive    = "SHARE ROW EXCLUSIVE"
 	ShareUpdateExclusive = "SHARE UPDATE EXCLUSIVE"
 	AccessExclusive      = "ACCESS EXCLUSIVE"
 )

@@ -148,7 +148,7 @@ func (k *Keeper) take(ctx context.Context, gap string) (healthy bool, err error)
 func (k *Keeper) abandon(ctx context.Context) error {
 	state, err := k.sides.Archive.Load(ctx, nil)
 	if err != nil || state == nil || len(state.Whole) > 0 || slices.ContainsFunc(state.Catalog.Segments, func(s *schema.Segment) bool { return s.Loaded }) {
-		return nil //nolint:nilerr // with the archive out of reach, the slot may be all that has the changes
+		return nil // with the archive out of reach, the slot may be all that has the changes
 	}
 	entry, err := ledger.Read(ctx, k.source.DB, k.source.Name)
 	if err != nil || entry == nil || entry.Archive != state.Catalog.Archive {

@@ -10,13 +10,19 @@ import (
 	"strings"
 )
 
-// Identifiers. An OID is PostgreSQL's; the others are the archive's and are never reused.
+// OID is PostgreSQL's identifier of a relation or a type.
+type OID uint32
+
+// The archive's own identifiers, which are never reused.
 type (
-	OID       uint32
-	TableID   uint32
-	LayoutID  uint32
+	// TableID identifies a table.
+	TableID uint32
+	// LayoutID identifies a layout.
+	LayoutID uint32
+	// SegmentID identifies a segment.
 	SegmentID uint32
-	ColumnID  uint32
+	// ColumnID identifies a column within its table.
+	ColumnID uint32
 )
 
 // Name is a relation's name, unquoted.

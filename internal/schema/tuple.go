@@ -16,7 +16,8 @@ func SplitTuple(tuple []byte, values [][]byte) error {
 	if len(tuple) < 2 || int(binary.BigEndian.Uint16(tuple)) != len(values) {
 		return ErrTuple
 	}
-	rest, ok := tuple[2:], true
+	rest := tuple[2:]
+	var ok bool
 	for i := range values {
 		if values[i], rest, ok = CutValue(rest); !ok {
 			return ErrTuple
@@ -81,7 +82,8 @@ func (s *Shape) SplitKey(key []byte, values [][]byte) error {
 		return ErrTuple
 	}
 	clear(values)
-	rest, ok := key[2:], true
+	rest := key[2:]
+	var ok bool
 	for _, i := range s.Key {
 		if values[i], rest, ok = CutValue(rest); !ok {
 			return ErrTuple

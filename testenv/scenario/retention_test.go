@@ -11,9 +11,9 @@ import (
 	"github.com/pgsilt/pgsilt/testenv"
 )
 
-func verdicts(e *testenv.Env, code int, args ...string) map[string]retention.Verdict {
+func verdicts(e *testenv.Env, args ...string) map[string]retention.Verdict {
 	found := map[string]retention.Verdict{}
-	for _, item := range testenv.JSON[app.Retained](e, code, append([]string{"retain"}, args...)...).Partitions {
+	for _, item := range testenv.JSON[app.Retained](e, 0, append([]string{"retain"}, args...)...).Partitions {
 		found[item.Partition] = item.Verdict
 	}
 	return found
@@ -37,8 +37,8 @@ func TestThePlanChangesNothing(t *testing.T) {
 	}
 	require.Equal(t, "3", e.Value("SELECT count(*) FROM ev"))
 	require.Equal(t, "2 partitions due now", status(e).Tables[0].NextExpiry)
-	require.Equal(t, map[string]retention.Verdict{"public.ev_jan": retention.Dropped, "public.ev_feb": retention.Due}, verdicts(e, 0, "--execute", "--limit", "1"))
-	require.Equal(t, map[string]retention.Verdict{"public.ev_feb": retention.Dropped}, verdicts(e, 0, "--execute", "--partition", "ev_feb"))
+	require.Equal(t, map[string]retention.Verdict{"public.ev_jan": retention.Dropped, "public.ev_feb": retention.Due}, verdicts(e, "--execute", "--limit", "1"))
+	require.Equal(t, map[string]retention.Verdict{"public.ev_feb": retention.Dropped}, verdicts(e, "--execute", "--partition", "ev_feb"))
 	require.Equal(t, "3", e.Read("SELECT count() FROM ev"))
 }
 
@@ -53,7 +53,7 @@ func TestOnlyTheCatalogsBoundsDecide(t *testing.T) {
 		INSERT INTO log VALUES (0, '1999-01-01'), (1, '2020-01-05'), (2, current_date), (3, '2150-01-01')`)
 	require.Equal(t, map[string]retention.Verdict{
 		"public.log_old": retention.Dropped, "public.log_p20200101": retention.Live, "public.log_p20000101": retention.Live, "public.log_rest": retention.Live,
-	}, verdicts(e.Configure("{name: log, retention: {keep: 90 days}}"), 0, "--execute"))
+	}, verdicts(e.Configure("{name: log, retention: {keep: 90 days}}"), "--execute"))
 	require.Equal(t, "1\n2\n3", e.Value("SELECT id FROM log ORDER BY id"))
 }
 
@@ -63,8 +63,8 @@ func TestTheCutoffIsInTheConfiguredZone(t *testing.T) {
 		CREATE TABLE z1 PARTITION OF z FOR VALUES FROM ('2020-01-01+00') TO ('2020-02-01+00')`)
 	for zone, want := range map[string]retention.Verdict{"UTC": retention.Due, "America/New_York": retention.Due, "Asia/Tokyo": retention.Live} {
 		e.ConfigureWith("timezone: "+zone, "{name: z, retention: {keep: 1 month}}")
-		require.Equal(t, want, verdicts(e, 0, "--now", "2020-03-01 23:00")["public.z1"], zone)
-		require.Equal(t, retention.Live, verdicts(e, 0, "--now", "2020-02-29 23:00")["public.z1"], zone)
+		require.Equal(t, want, verdicts(e, "--now", "2020-03-01 23:00")["public.z1"], zone)
+		require.Equal(t, retention.Live, verdicts(e, "--now", "2020-02-29 23:00")["public.z1"], zone)
 	}
 }
 
@@ -72,8 +72,8 @@ func TestRetiredRowsStayWhateverFollows(t *testing.T) {
 	bothWays(t, func(t *testing.T, start func(*testenv.Env)) {
 		e := testenv.New(t, ev+evRows).Configure(evEmptied)
 		start(e)
-		require.Equal(t, retention.Truncated, verdicts(e, 0, retainJanuary[1:]...)["public.ev_jan"])
-		require.Equal(t, retention.Empty, verdicts(e, 0, retainJanuary[1:]...)["public.ev_jan"])
+		require.Equal(t, retention.Truncated, verdicts(e, retainJanuary[1:]...)["public.ev_jan"])
+		require.Equal(t, retention.Empty, verdicts(e, retainJanuary[1:]...)["public.ev_jan"])
 		e.Exec("INSERT INTO ev VALUES (1, '2020-01-05', 'reused'), (2, '2020-01-06', 'gone')", "UPDATE ev SET v = 'z' WHERE id = 1", "DELETE FROM ev WHERE id = 2",
 			// Only a receipt makes a removal retention's.
 			"SELECT pg_logical_emit_message(true, 'archiver', 'purge'); TRUNCATE ev_feb")

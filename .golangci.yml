@@ -1,0 +1,83 @@
+version: "2"
+
+run:
+  build-tags: [pagila]
+
+formatters:
+  enable: [goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/pgsilt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, depguard, errorlint, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars, wastedassign]
+  exclusions:
+    presets: [std-error-handling]
+  settings:
+    # A package imports only from the layers before its own. Each rule denies the
+    # packages of one layer to the files of that layer and of those before it.
+    depguard:
+      rules:
+        layer-1:
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded}/*.go', '!$test']
+          deny:
+            - {pkg: github.com/pgsilt/pgsilt/checkpoint$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/schema$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/pg$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/progress$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/localpg$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/embedded$, desc: it is not in an earlier layer}
+        layer-2:
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest}/*.go', '!$test']
+          deny:
+            - {pkg: github.com/pgsilt/pgsilt/internal/change$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/codec$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/config$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/digest$, desc: it is not in an earlier layer}
+        layer-3:
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger}/*.go', '!$test']
+          deny:
+            - {pkg: github.com/pgsilt/pgsilt/internal/catalog$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/ledger$, desc: it is not in an earlier layer}
+        layer-4:
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve}/*.go', '!$test']
+          deny:
+            - {pkg: github.com/pgsilt/pgsilt/capture$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/sink$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/evolve$, desc: it is not in an earlier layer}
+        layer-5:
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,sink/clickhouse}/*.go', '!$test']
+          deny:
+            - {pkg: github.com/pgsilt/pgsilt/sink/clickhouse$, desc: it is not in an earlier layer}
+        layer-6:
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,sink/clickhouse,internal/proof,internal/pgwrite}/*.go', '!$test']
+          deny:
+            - {pkg: github.com/pgsilt/pgsilt/internal/proof$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/pgwrite$, desc: it is not in an earlier layer}
+        layer-7:
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,sink/clickhouse,internal/proof,internal/pgwrite,internal/reconcile,internal/restore,retention}/*.go', '!$test']
+          deny:
+            - {pkg: github.com/pgsilt/pgsilt/internal/reconcile$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/restore$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/retention$, desc: it is not in an earlier layer}
+        layer-8:
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,sink/clickhouse,internal/proof,internal/pgwrite,internal/reconcile,internal/restore,retention,internal/preflight}/*.go', '!$test']
+          deny:
+            - {pkg: github.com/pgsilt/pgsilt/internal/preflight$, desc: it is not in an earlier layer}
+        layer-9:
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,sink/clickhouse,internal/proof,internal/pgwrite,internal/reconcile,internal/restore,retention,internal/preflight,internal/pipeline}/*.go', '!$test']
+          deny:
+            - {pkg: github.com/pgsilt/pgsilt/internal/pipeline$, desc: it is not in an earlier layer}
+        layer-10:
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,sink/clickhouse,internal/proof,internal/pgwrite,internal/reconcile,internal/restore,retention,internal/preflight,internal/pipeline,internal/app}/*.go', '!$test']
+          deny:
+            - {pkg: github.com/pgsilt/pgsilt/internal/app$, desc: it is not in an earlier layer}
+        testenv:
+          files: ['!**/testenv/**', '!$test']
+          deny:
+            - {pkg: github.com/pgsilt/pgsilt/testenv, desc: it is never in the binary}

@@ -1,0 +1,46 @@
+LINT_VERSION := v2.15.0
+LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pgsilt/golangci-lint-$(LINT_VERSION)/golangci-lint
+FUZZTIME ?= 20s
+CHECKS ?= 200
+
+.PHONY: help build demo test lint bench fuzz properties pagila
+
+help: ## list these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "%-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## build bin/pgsilt
+	go build -o bin/pgsilt ./cmd/pgsilt
+
+demo: build ## show the whole job on a throwaway PostgreSQL
+	@scripts/need postgresql
+	bin/pgsilt demo
+
+test: ## run the tests on real servers; PG_BIN=DIR chooses the PostgreSQL
+	@scripts/need postgresql pgbouncer
+	go test -count=1 -parallel 3 -timeout 18m ./...
+
+lint: $(LINT) ## run go vet and golangci-lint
+	go vet -tags pagila ./...
+	$(LINT) run
+
+bench: ## time pgsilt beside its peers; ARGS='-rows N -rounds N'
+	@scripts/need postgresql
+	go test ./testenv/bench -run '^$$' -bench . -benchtime 1x -timeout 2h $(ARGS)
+
+fuzz: ## run every fuzz target for FUZZTIME
+	@set -e; for file in $$(grep -rl --include '*_test.go' '^func Fuzz' .); do \
+		for target in $$(sed -n 's/^func \(Fuzz[A-Za-z]*\).*/\1/p' $$file); do \
+			echo $$target; go test $$(dirname $$file) -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME); \
+		done; \
+	done
+
+properties: ## run CHECKS random schemas, and as many with random DDL, from a new seed
+	@scripts/need postgresql
+	go test -count=1 -timeout 4h ./testenv/scenario -run Random -rapid.checks $(CHECKS) -rapid.seed 0
+
+pagila: ## run the whole job on the Pagila sample; PAGILA=DIR holds its two SQL files
+	@scripts/need postgresql
+	PAGILA=$(abspath $(PAGILA)) go test -count=1 -tags pagila ./testenv/scenario -run Pagila
+
+$(LINT):
+	GOBIN=$(dir $@) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
