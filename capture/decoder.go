@@ -22,6 +22,9 @@ type Decoder struct {
 	relations  map[schema.OID]*relation
 	successors map[schema.SegmentID]schema.SegmentID
 
+	// retiring counts, by relation, the deletes still to come that the transaction's receipts have accounted for.
+	retiring map[schema.OID]uint64
+
 	// through is the LSN below which every transaction has been passed on.
 	through checkpoint.LSN
 	open    bool
@@ -45,7 +48,7 @@ type Start struct {
 func NewDecoder(start Start, catalog Catalog, out change.Receiver) *Decoder {
 	return &Decoder{
 		catalog: catalog, out: out, prefix: markerPrefix(start.Pipeline), archive: start.Archive,
-		relations: map[schema.OID]*relation{}, successors: map[schema.SegmentID]schema.SegmentID{},
+		relations: map[schema.OID]*relation{}, successors: map[schema.SegmentID]schema.SegmentID{}, retiring: map[schema.OID]uint64{},
 		through: start.LSN, at: change.Position{XID: start.XID},
 	}
 }
@@ -110,6 +113,7 @@ func (d *Decoder) begin(c *cursor) {
 		return
 	}
 	// Replayed work is skipped by whole transactions, never by rows: many rows share an LSN.
+	clear(d.retiring)
 	d.open, d.skip = true, lsn < d.through
 	d.at = change.Position{LSN: lsn, Micros: micros, XID: d.at.XID + uint64(int32(xid-uint32(d.at.XID)))}
 	d.advance(lsn, micros)

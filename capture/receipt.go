@@ -36,33 +36,42 @@ func (d *Decoder) apply(ctx context.Context, receipt *change.Receipt) error {
 	ending := change.Ending{Reason: change.Retired, Segment: schema.Segment{ID: receipt.Segment}, Receipt: receipt}
 	keys := receipt.Keys
 	receipt.Keys = nil
+	op := change.Return
 	switch {
-	case receipt.Mode != change.Restore:
-		d.end(ending, receipt.Mode == change.Truncate && d.successors[receipt.Segment] == 0)
-	case keys == nil:
-		ending.Reason = change.Returned
-		d.end(ending, false)
-	default:
+	case receipt.Segment == 0:
+		ending.Reason = change.Discarded
+	case receipt.Mode == change.DeleteRows:
+		ending.Reason, op = change.Thinned, change.Retire
+		d.retiring[receipt.OID] += receipt.Rows
+	case receipt.Mode == change.RestoreKept:
+		ending.Reason, op = change.Restored, change.Recall
+	case receipt.Mode == change.Restore && keys != nil:
 		ending.Reason = change.Restored
-		d.end(ending, false)
-		return d.giveBack(ctx, receipt.Segment, keys)
+	case receipt.Mode == change.Restore:
+		ending.Reason = change.Returned
 	}
-	return nil
+	d.end(ending, ending.Reason == change.Retired && receipt.Mode == change.Truncate && d.successors[receipt.Segment] == 0)
+	if keys == nil {
+		return nil
+	}
+	return d.buryAll(ctx, receipt.Segment, op, keys)
 }
 
-// giveBack cancels the archive's copies of rows that restore has inserted again.
-func (d *Decoder) giveBack(ctx context.Context, id schema.SegmentID, keys []byte) error {
+// buryAll emits a tombstone for each of a receipt's keys.
+func (d *Decoder) buryAll(ctx context.Context, id schema.SegmentID, op change.Op, keys []byte) error {
 	shape, err := d.catalog.Shape(ctx, id)
 	if shape == nil {
 		return err
 	}
-	row := change.Row{Segment: id, Op: change.Return, Shape: shape, Values: make([][]byte, len(shape.Columns))}
+	row := change.Row{Segment: id, Op: op, Shape: shape, Values: make([][]byte, len(shape.Columns))}
 	for len(keys) > 0 {
 		key, rest, ok := schema.CutValue(keys)
 		if !ok {
 			return schema.ErrTuple
 		}
-		if err := shape.SplitKey(key, row.Values); err != nil {
+		if op == change.Retire && len(shape.Key) == 0 {
+			row.Hash = key
+		} else if err := shape.SplitKey(key, row.Values); err != nil {
 			return err
 		}
 		row.Position, keys = d.next(), rest

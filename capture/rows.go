@@ -16,6 +16,10 @@ func (d *Decoder) change(ctx context.Context, c *cursor, kind byte) error {
 	if c.bad = c.bad || r == nil; c.bad || d.skip {
 		return nil
 	}
+	if kind == 'D' && d.retiring[r.oid] > 0 {
+		d.retiring[r.oid]--
+		return nil
+	}
 	// K is the old key, O the whole old row, N the new row.
 	part := c.uint8()
 	hasOld, fullOld := part != 'N', part == 'O'

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgsilt/pgsilt/internal/catalog"
@@ -15,121 +16,31 @@ import (
 	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/proof"
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
 
-// Verdict is what becomes of a partition. The zero value never permits a removal.
-type Verdict string
-
-// The verdicts.
-const (
-	Live      Verdict = "live"
-	Empty     Verdict = "empty" // expired, and truncated already
-	Due       Verdict = "due"
-	Held      Verdict = "held"
-	Dropped   Verdict = "dropped"
-	Truncated Verdict = "truncated"
-)
-
-// Item is one partition in a plan.
-type Item struct {
-	Table     string `json:"table"`
-	Partition string `json:"partition"`
-	// Rows is the planner's estimate, or -1, until the archive or a proof has counted them.
-	Rows    int64           `json:"rows"`
-	Bytes   int64           `json:"bytes"`
-	Verdict Verdict         `json:"verdict"`
-	Reason  string          `json:"reason"`
-	Receipt *change.Receipt `json:"receipt,omitempty"`
-
-	Leaf *catalog.Leaf `json:"-"`
-	// End is the time before which all its rows lie, or zero.
-	End    time.Time `json:"-"`
-	policy *Policy
-}
-
-// Hold keeps a partition that is due, and says why.
-func (i *Item) Hold(reason string) {
-	if i.Verdict == Due {
-		i.Verdict, i.Reason = Held, reason
-	}
-}
-
-// Expiries judges each partition by its bounds alone, oldest first.
-func (p *Policy) Expiries(ctx context.Context, db *pg.DB) ([]*Item, error) {
-	ends, err := p.ends(ctx, db)
+// items lists a node's leaves, oldest first, with their sizes.
+func (p *Policy) items(ctx context.Context, n *node) ([]*Item, error) {
+	spans, err := p.spans(ctx, n)
 	if err != nil {
 		return nil, err
 	}
-	var items []*Item
-	for _, leaf := range p.Table.Leaves {
-		item := &Item{Table: p.Table.Name.String(), Partition: leaf.Name.String(), Leaf: leaf, End: ends[leaf], Verdict: Live, policy: p}
-		switch end := p.Clock.Format(item.End); {
-		case item.End.IsZero():
-			item.Reason = "it has no upper bound, so it never expires whole"
-		case item.End.After(p.Cutoff):
-			item.Reason = fmt.Sprintf("ends %s, due in about %s", end, problem.Count(p.DaysLeft(item), "day"))
-		default:
-			item.Verdict, item.Reason = Due, fmt.Sprintf("ends %s, by the cutoff %s", end, p.Clock.Format(p.Cutoff))
-		}
-		items = append(items, item)
+	items := make([]*Item, len(n.Leaves))
+	for i, leaf := range n.Leaves {
+		items[i] = &Item{Table: n.Name.String(), Partition: leaf.Name.String(), Leaf: leaf, span: spans[leaf], Verdict: Live}
 	}
 	slices.SortStableFunc(items, func(a, b *Item) int {
-		if a.End.IsZero() != b.End.IsZero() {
-			return b.End.Compare(a.End) // those with no end go last
+		if a.span.end.IsZero() != b.span.end.IsZero() {
+			return b.span.end.Compare(a.span.end) // those with no end go last
 		}
-		return a.End.Compare(b.End)
+		return a.span.end.Compare(b.span.end)
 	})
-	return items, p.measure(ctx, db, items)
-}
-
-// DaysLeft is about how long a live partition has. Months differ in length.
-func (p *Policy) DaysLeft(item *Item) int64 {
-	return int64(math.Ceil(float64(item.End.Unix()-p.Cutoff.Unix()) / 86400))
-}
-
-// Plan judges each partition, and holds those that something in the source
-// keeps from being removed. It changes nothing.
-func (p *Policy) Plan(ctx context.Context, db *pg.DB, pipeline string) ([]*Item, error) {
-	items, err := p.Expiries(ctx, db)
-	if err != nil {
-		return nil, err
-	}
-	holds, err := ledger.Holds(ctx, db, pipeline)
-	if err != nil {
-		return nil, err
-	}
-	var due []*catalog.Leaf
-	for _, item := range items {
-		if item.Leaf.Problem != nil && !p.Table.Mends(item.Leaf) {
-			item.Hold(item.Leaf.Problem.Line())
-		}
-		if until, held := holds[item.Leaf.OID]; held {
-			item.Hold("rows were restored into it, and are held until " + p.Clock.Format(until))
-		}
-		if item.Verdict == Due {
-			due = append(due, item.Leaf)
-		}
-	}
-	ties, err := p.Ties(ctx, db, due)
-	if err != nil {
-		return nil, err
-	}
-	for _, item := range items {
-		if item.Verdict != Due {
-			continue
-		}
-		if obstacle := ties[item.Leaf.OID].Obstacle; obstacle != nil {
-			item.Hold(obstacle.Line())
-		} else if referrer := ties[item.Leaf.OID].referrer(ctx, db); referrer != "" {
-			item.Hold(referrer)
-		}
-	}
-	return items, nil
+	return items, p.measure(ctx, items)
 }
 
 // measure fills in sizes. It waits for no lock: a table that is locked, or about to be, gets its size from the statistics.
-func (p *Policy) measure(ctx context.Context, db *pg.DB, items []*Item) error {
+func (p *Policy) measure(ctx context.Context, items []*Item) error {
 	byOID := map[schema.OID]*Item{}
 	for _, item := range items {
 		byOID[item.Leaf.OID] = item
@@ -137,23 +48,215 @@ func (p *Policy) measure(ctx context.Context, db *pg.DB, items []*Item) error {
 	var (
 		oid          schema.OID
 		count, bytes int64
-		empty        bool
 	)
-	rows, _ := db.Query(ctx, `
-		SELECT oid, reltuples::int8,
-			coalesce(CASE WHEN l.relation IS NULL THEN pg_total_relation_size(oid) END, relpages::int8 * current_setting('block_size')::int),
-			coalesce(CASE WHEN l.relation IS NULL THEN pg_relation_size(oid) = 0 END, false)
+	rows, _ := p.db.Query(ctx, `
+		SELECT oid, CASE WHEN l.relation IS NULL AND pg_relation_size(oid) = 0 THEN 0 ELSE coalesce(nullif(reltuples::int8, 0), -1) END,
+			coalesce(CASE WHEN l.relation IS NULL THEN pg_total_relation_size(oid) END, relpages::int8 * current_setting('block_size')::int)
 		FROM pg_class LEFT JOIN (SELECT DISTINCT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock') l ON l.relation = oid
 		WHERE oid = ANY ($1)`, slices.Collect(maps.Keys(byOID)))
-	_, err := pgx.ForEachRow(rows, []any{&oid, &count, &bytes, &empty}, func() error {
-		item := byOID[oid]
-		if item.Rows, item.Bytes = count, bytes; empty {
-			item.Rows = 0
-		}
-		if empty && item.Verdict == Due && p.Mode == change.Truncate {
-			item.Verdict, item.Reason = Empty, "expired, with nothing left in it"
-		}
+	_, err := pgx.ForEachRow(rows, []any{&oid, &count, &bytes}, func() error {
+		byOID[oid].Rows, byOID[oid].Bytes = count, bytes
 		return nil
 	})
 	return err
+}
+
+// NextExpiry says, from bounds alone, when the next segment expires.
+func (p *Policy) NextExpiry(ctx context.Context) (string, error) {
+	items, err := p.items(ctx, p.starts[0])
+	due := 0
+	for _, item := range items {
+		switch {
+		case item.span.past && (item.Rows != 0 || p.starts[0].whole() == change.Drop || p.starts[0].whole() == change.Detach):
+			due++
+		case !item.span.past && due == 0 && !item.span.end.IsZero():
+			return fmt.Sprintf("%s in about %s", item.Leaf.Name.Table, p.timeLeft(item)), err
+		case !item.span.bounded && len(items) == 1:
+			return "rows before " + p.Clock.Format(p.latest), err
+		}
+	}
+	if due == 0 {
+		return "none", err
+	}
+	return problem.Count(due, "partition") + " due now", err
+}
+
+// timeLeft is about how long a live partition has. Months differ in length.
+func (p *Policy) timeLeft(item *Item) string {
+	return problem.Count(int64(math.Ceil(float64(item.span.end.Unix()-p.cutoff.Unix())/86400)), "day")
+}
+
+// Plan judges each segment, and holds those that something in the source keeps from being removed. It changes nothing.
+func (p *Policy) Plan(ctx context.Context, pipeline string) (items []*Item, err error) {
+	for _, n := range p.starts {
+		more, err := p.items(ctx, n)
+		for i := 0; i < len(more) && err == nil; i++ {
+			err = p.judge(ctx, n, more[i])
+		}
+		if items = append(items, more...); err != nil {
+			return nil, err
+		}
+	}
+	leftovers, err := p.leftovers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, leftover := range leftovers {
+		if i := slices.IndexFunc(items, func(item *Item) bool { return item.Leaf == leftover.Leaf }); i < 0 {
+			items = append(items, leftover)
+		} else if items[i].Verdict != Due {
+			items[i] = leftover
+		}
+	}
+	return items, p.foresee(ctx, pipeline, items)
+}
+
+// judge chooses the cheapest means that the mode allows.
+func (p *Policy) judge(ctx context.Context, n *node, item *Item) error {
+	s, cutoff := item.span, p.Clock.Format(p.cutoff)
+	ends := "ends before the cutoff " + cutoff
+	if !s.end.IsZero() {
+		ends = fmt.Sprintf("ends %s, by the cutoff %s", p.Clock.Format(s.end), cutoff)
+	}
+	deletes := n.Mode == change.Auto || n.Mode == change.Rebuild || n.Mode == change.DeleteRows || p.Block.ChildFirst
+	exact := deletes && (n.Mode != change.Auto || p.conditional())
+	goesWhole := n.whole() != "" && !p.Block.ChildFirst && (s.past && n.divides(item.Leaf) || !s.bounded && n.Mode == change.Truncate)
+	switch {
+	case s.future && s.certain, s.bounded && !s.past && !exact:
+		switch item.Reason = "has not ended by the cutoff " + cutoff; {
+		case !s.end.IsZero():
+			item.Reason = fmt.Sprintf("ends %s, due in about %s", p.Clock.Format(s.end), p.timeLeft(item))
+		case s.certain:
+			item.Reason = "it has no upper bound, so it never expires whole"
+		}
+		if !s.future {
+			item.Reason += "; its older rows wait for it, unless the mode is delete"
+		}
+		return nil
+	case !goesWhole && !deletes:
+		item.Reason = fmt.Sprintf("it has no upper bound, so it never expires whole, and mode %s deletes no rows", n.Mode)
+		return nil
+	case goesWhole && n.Mode == change.Truncate && item.Rows == 0:
+		item.Verdict, item.Reason = Empty, "has nothing left in it"
+		return nil
+	case goesWhole && p.sure(s):
+		item.due(n.whole(), ends)
+		return nil
+	}
+	counted, err := p.count(ctx, n, item)
+	switch {
+	case pg.Busy(err) || pg.Refused(err):
+		item.Verdict, item.Reason = Held, "cannot count its expired rows: "+pg.Message(err)
+	case err != nil:
+		return err
+	case goesWhole && s.past && !counted:
+		item.due(n.whole(), ends+"; if some rows turn out to stay, it does not go whole")
+	case goesWhole && item.Expired == item.Rows && (s.past || item.Rows > 0):
+		item.due(n.whole(), map[bool]string{true: ends + ", and all", false: "all"}[s.past]+" its rows have expired")
+	case item.Expired == 0 && counted:
+		item.Reason = "has no expired rows"
+	case deletes:
+		p.byRows(n, item, counted)
+	case s.past:
+		item.Verdict, item.Reason = Held, stayers(n, item.Rows-item.Expired).Reason
+	default:
+		item.Reason = "not all its rows have expired, and mode truncate deletes no rows"
+	}
+	return nil
+}
+
+// sure reports whether the bounds alone show that all of a leaf's rows have expired.
+func (p *Policy) sure(s span) bool {
+	return s.dead && s.certain && p.Block.Where == "" && p.Block.Keep != ""
+}
+
+func stayers(n *node, count int64) *proof.Refusal {
+	return &proof.Refusal{Reason: fmt.Sprintf("%s of it must stay, and mode %s removes only whole segments; use auto, delete or rebuild",
+		problem.Count(count, "row"), n.Mode)}
+}
+
+func (p *Policy) byRows(n *node, item *Item, counted bool) {
+	action, why := change.DeleteRows, "it has no bounds in time"
+	switch {
+	case n.Mode == change.Rebuild:
+		action, why = n.Mode, "the mode is rebuild, which locks it for as long as rewriting the others takes"
+	case n.Mode == change.DeleteRows:
+		why = "the mode is delete"
+	case p.Block.ChildFirst:
+		why = "each parent goes with its last child"
+	case !n.divides(item.Leaf):
+		why = "it is a plain table"
+	case item.Leaf.Bound == "DEFAULT":
+		why = "it is the default partition"
+	case item.span.bounded:
+		why = "the others must stay"
+	}
+	item.due(action, fmt.Sprintf("%s%s of its rows expired, and %s", map[bool]string{false: "about "}[counted], humanize.Comma(item.Expired), why))
+}
+
+// planLimit is how long a plan lets one query take. Then it makes do with an estimate.
+const planLimit = 2 * time.Second
+
+// count sets a leaf's rows and expired rows, and reports whether it counted them.
+func (p *Policy) count(ctx context.Context, n *node, item *Item) (bool, error) {
+	if item.Rows == 0 {
+		return true, nil
+	}
+	from := " FROM " + n.only(item.Leaf)
+	err := p.look(ctx, planLimit, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, "SELECT count(*), count(*) FILTER (WHERE "+n.expired+")"+from, pgx.QueryExecModeExec).Scan(&item.Rows, &item.Expired)
+	})
+	if !pg.Is(err, pg.Canceled) {
+		return true, err
+	}
+	return false, p.look(ctx, 0, func(ctx context.Context, conn *pgx.Conn) error {
+		var plans [1]struct {
+			Plan struct {
+				Rows int64 `json:"Plan Rows"`
+			}
+		}
+		err := conn.QueryRow(ctx, "EXPLAIN (FORMAT json) SELECT"+from+" WHERE "+n.expired, pgx.QueryExecModeExec).Scan(&plans)
+		item.Expired = plans[0].Plan.Rows
+		return err
+	})
+}
+
+// leftovers lists the children's partitions that are empty and past the cutoff, and the rebuilds that are still to do.
+func (p *Policy) leftovers(ctx context.Context) (found []*Item, err error) {
+	pending, err := ledger.Rebuilds(ctx, p.db)
+	for _, n := range slices.Backward(p.nodes) {
+		sweeps := (n != p.nodes[0] || p.Block.ChildFirst) && (n.whole() == change.Drop || n.whole() == change.Detach)
+		if err != nil || !sweeps && n.Mode != change.Rebuild {
+			continue
+		}
+		var items []*Item
+		items, err = p.items(ctx, n)
+		for _, item := range items {
+			empty := false
+			if sweeps && item.span.past && n.divides(item.Leaf) && err == nil {
+				empty, err = p.isEmpty(ctx, item.Leaf)
+			}
+			switch item.leftover = true; {
+			case empty:
+				item.Rows = 0
+				item.due(n.whole(), "it ends by the cutoff, and all its rows have gone")
+			case n.Mode == change.Rebuild && slices.Contains(pending, item.Leaf.OID):
+				item.due(change.Rebuild, "its expired rows are gone, and their space is still to be returned")
+			default:
+				continue
+			}
+			found = append(found, item)
+		}
+	}
+	return found, err
+}
+
+func (p *Policy) isEmpty(ctx context.Context, leaf *catalog.Leaf) (empty bool, err error) {
+	err = p.look(ctx, 0, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, "SELECT NOT EXISTS (SELECT FROM ONLY "+leaf.Name.SQL()+")", pgx.QueryExecModeExec).Scan(&empty)
+	})
+	if pg.Busy(err) || pg.Refused(err) { // it is gone, or is left for another run
+		return false, nil
+	}
+	return empty, err
 }

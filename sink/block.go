@@ -8,7 +8,7 @@ import (
 )
 
 // OpType is the ClickHouse type of a change.Op.
-const OpType = "Enum8('copy' = 1, 'insert' = 2, 'update' = 3, 'delete' = 4, 'move' = 5, 'return' = 6)"
+const OpType = "Enum8('copy' = 1, 'insert' = 2, 'update' = 3, 'delete' = 4, 'move' = 5, 'return' = 6, 'retire' = 7, 'recall' = 8)"
 
 // Block holds versions of one shape in columns.
 type Block struct {
@@ -50,6 +50,9 @@ func (b *Block) Append(epoch checkpoint.Epoch, row *change.Row) int {
 	b.Time.AppendUint(uint64(row.Micros))
 	b.Op.AppendUint(uint64(row.Op))
 	size := 4 + 4 + 8 + 8 + 8 + 8 + 1 + b.Values.Append(row.Values)
+	if row.Hash != nil {
+		b.Values.SetHash(row.Hash)
+	}
 	b.Size += size
 	return size
 }

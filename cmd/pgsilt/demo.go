@@ -45,7 +45,7 @@ func (c *cli) demo() *cobra.Command {
 			defer pg.Hangup(conn)
 			settings := config.Default()
 			settings.Source, settings.DataDir = server.URL("postgres"), filepath.Join(server.Dir, "archive")
-			settings.Tables = []config.Table{{Name: "orders", Retention: &config.Retention{Keep: "3 months"}}}
+			settings.Tables = []config.Table{{Name: "orders", Retention: config.NewRetention("3 months")}}
 			d := &demo{app: &app.App{Config: settings, Progress: c.display}, conn: conn, out: os.Stdout}
 			defer d.app.Close()
 			return d.play(ctx)

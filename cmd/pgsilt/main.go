@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/exec"
 	"os/signal"
 	"regexp"
 	"runtime/debug"
@@ -46,6 +47,7 @@ func main() {
 type cli struct {
 	path    string
 	json    bool
+	yes     bool
 	wait    time.Duration
 	display *progress.Display
 	// started means that the command line was accepted.
@@ -70,13 +72,17 @@ held back something that was due.`,
 	}
 	cobra.EnableCommandSorting = false
 	root.PersistentFlags().StringVarP(&c.path, "config", "c", config.DefaultFile, "the config `FILE`")
-	root.AddCommand(c.demo(), c.init(), c.check(), c.run(), c.status(), c.verify(), c.retain(), c.query(), c.restore(), c.teardown())
+	root.AddCommand(c.demo(), c.init(), c.check(), c.run(), c.status(), c.verify(), c.retain(), c.query(), c.restore(),
+		c.tasks(), c.lease(), c.audit(), c.teardown())
 
 	command, err := root.ExecuteContextC(ctx)
 	var p *problem.Problem
+	var job *exec.ExitError
 	switch {
 	case err == nil:
 		return 0
+	case errors.As(err, &job) && command.Parent().Name() == "lease":
+		return max(job.ExitCode(), exitFailed)
 	case errors.Is(err, errFound):
 		return exitFound
 	case ctx.Err() != nil:
@@ -121,7 +127,7 @@ func (c *cli) reporting(cmd *cobra.Command) *cobra.Command {
 
 // waiting gives a command --wait.
 func (c *cli) waiting(cmd *cobra.Command) *cobra.Command {
-	cmd.Flags().DurationVar(&c.wait, "wait", app.DefaultPatience, "give up when another process runs the pipeline and makes no progress for this long")
+	cmd.Flags().DurationVar(&c.wait, "wait", app.DefaultPatience, "give up on a lease, or on a process that runs the pipeline and makes no progress, after this long")
 	return c.reporting(cmd)
 }
 

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/dustin/go-humanize"
 )
@@ -66,3 +67,5 @@ func number[N int | int64 | uint64](n N) string {
 	}
 	return humanize.Comma(int64(n))
 }
+
+func moment(t time.Time) string { return t.UTC().Format(time.RFC3339) }

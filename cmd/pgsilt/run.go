@@ -15,10 +15,10 @@ func (c *cli) run() *cobra.Command {
 	var once bool
 	cmd := &cobra.Command{
 		Use:   "run",
-		Short: "Set up, copy and stream",
+		Short: "Set up, copy, stream, and run the schedules",
 		Long: `Run sets up the publication and the slot, copies each table, and then keeps the
-archive current. It never removes anything. A second run waits, and takes over
-when the first ends.`,
+archive current. It removes rows only from tables whose retention has a schedule.
+A second run waits, and takes over when the first ends.`,
 		Example: "  pgsilt run\n  pgsilt run --once",
 		Args:    cobra.NoArgs,
 		RunE: c.with(func(ctx context.Context, a *app.App, _ []string) error {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -51,7 +50,7 @@ func printPipeline(w io.Writer, s *app.Status) {
 	}
 	for _, gap := range s.Gaps {
 		if !gap.Mended.IsZero() {
-			field("past gap", gap.Found.UTC().Format(time.RFC3339)+": "+gap.Cause)
+			field("past gap", moment(gap.Found)+": "+gap.Cause)
 		}
 	}
 	fmt.Fprintln(w)
@@ -62,7 +61,7 @@ func printTables(w io.Writer, tables []app.TableStatus) {
 	for _, t := range tables {
 		proof := "never"
 		if p := t.LastProof; p != nil {
-			proof = p.At.UTC().Format(time.RFC3339) + map[bool]string{true: " equal", false: " differs"}[p.Equal]
+			proof = moment(p.At) + map[bool]string{true: " equal", false: " differs"}[p.Equal]
 		}
 		rows = append(rows, []string{t.Name, t.State, number(t.Segments), number(t.Retired), number(t.Unproven), proof, cmp.Or(t.NextExpiry, "-")})
 	}

@@ -139,15 +139,30 @@ func (r *running) stop(err *error) {
 	*err = cmp.Or(*err, r.Close())
 }
 
-// describe returns the named tables, or all of them.
-func (a *App) describe(ctx context.Context, state *clickhouse.State, names []string) ([]*catalog.Table, error) {
+// archived returns the archive's state, and needs no source.
+func (a *App) archived(ctx context.Context) (state *clickhouse.State, err error) {
+	if err = a.openArchive(ctx, false); err == nil && a.archive != nil {
+		state, err = a.archive.Load(ctx, nil)
+	}
+	if err == nil && state == nil {
+		err = clickhouse.ErrEmpty
+	}
+	return state, err
+}
+
+// describe returns all the tables that the config names.
+func (a *App) describe(ctx context.Context, state *clickhouse.State) ([]*catalog.Table, error) {
 	var known *schema.Catalog
 	if state != nil {
 		known = state.Catalog
 	}
-	all, err := catalog.Describe(ctx, a.db, a.Config, known)
-	if err != nil || len(names) == 0 {
-		return all, err
+	return catalog.Describe(ctx, a.db, a.Config, known)
+}
+
+// choose returns the named tables, or with no names all of them.
+func (a *App) choose(ctx context.Context, all []*catalog.Table, names []string) ([]*catalog.Table, error) {
+	if len(names) == 0 {
+		return all, nil
 	}
 	var chosen []*catalog.Table
 	for _, text := range names {

@@ -108,7 +108,7 @@ func (a *App) candidates(ctx context.Context, names []string) ([]*catalog.Table,
 	for _, name := range names {
 		a.Config.Tables = append(a.Config.Tables, config.Table{Name: name})
 	}
-	tables, err := a.describe(ctx, nil, nil)
+	tables, err := a.describe(ctx, nil)
 	for _, t := range tables {
 		if t.Problem != nil && t.Root == nil {
 			return nil, t.Problem
@@ -137,7 +137,7 @@ func (a *App) entry(ctx context.Context, t *catalog.Table) (string, error) {
 	for _, key := range t.References {
 		lines = append(lines, fmt.Sprintf("    # (%s) refers to %s", oneLine(strings.Join(key.Columns, ", ")), oneLine(key.To.String())))
 	}
-	if keys := retention.RangeKeys(t); len(keys) > 0 {
+	if keys := retention.TimeKeys(t); len(keys) > 0 {
 		lines = append(lines,
 			fmt.Sprintf("    # %s by range on %s. To remove the expired ones, uncomment:", problem.Count(len(t.Leaves), "partition"), oneLine(keys[0])),
 			"    # retention:", "    #   keep: 12 months")

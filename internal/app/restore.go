@@ -3,21 +3,23 @@ package app
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgsilt/pgsilt/capture"
+	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/pg"
-	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/restore"
+	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
 )
 
 // Restore plans a restore to the database at to, or to the source if that is
 // "". Only with Execute does it change anything. It returns a plan beside an
 // error if the rows were written and only the archive has yet to follow.
-func (a *App) Restore(ctx context.Context, to string, request restore.Request) (_ *restore.Plan, err error) {
+func (a *App) Restore(ctx context.Context, to string, request restore.Request) (plan *restore.Plan, err error) {
 	r, err := a.restorer(ctx, to)
 	if err != nil {
 		return nil, err
@@ -32,15 +34,6 @@ func (a *App) Restore(ctx context.Context, to string, request restore.Request) (
 	if r.Settle == nil {
 		return r.Run(ctx, request, func() error { return nil })
 	}
-	// Two restores at once could each put back the same retired rows.
-	alone, err := ledger.Own(ctx, r.Target, a.Config.Name+" restore")
-	if err != nil {
-		return nil, err
-	}
-	if alone == nil {
-		return nil, problem.New("another restore is running", "wait for it to end")
-	}
-	defer alone.Release(ctx)
 	pipeline, err := a.start(ctx, false)
 	if err != nil {
 		return nil, err
@@ -53,22 +46,39 @@ func (a *App) Restore(ctx context.Context, to string, request restore.Request) (
 	if err := r.Settle(ctx); err != nil {
 		return nil, err
 	}
-	return r.Run(ctx, request, pipeline.Close)
+	tables, err := r.Tables(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	if request.Into != "" {
+		into, _, err := catalog.Resolve(ctx, r.Target, request.Into)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(tables, func(t *schema.Table) bool { return t.InSource() == into }) {
+			return r.Run(ctx, request, pipeline.Close)
+		}
+	}
+	// The lease keeps retention away, and a second restore from putting back the same rows.
+	var resources []string
+	for _, t := range tables {
+		resources = append(resources, t.Name.String())
+	}
+	err = a.leased(ctx, "restore", resources, func(ctx context.Context) (err error) {
+		if err = r.Settle(ctx); err == nil {
+			plan, err = r.Run(ctx, request, pipeline.Close)
+		}
+		return err
+	})
+	return plan, err
 }
 
 func (a *App) restorer(ctx context.Context, to string) (r *restore.Restorer, err error) {
-	if err := a.openArchive(ctx, false); err != nil {
+	state, err := a.archived(ctx)
+	if err != nil {
 		return nil, err
 	}
-	r = &restore.Restorer{Archive: a.archive, Config: a.Config, Progress: a.Progress}
-	if a.archive != nil {
-		if r.State, err = a.archive.Load(ctx, nil); err != nil {
-			return nil, err
-		}
-	}
-	if r.State == nil {
-		return nil, clickhouse.ErrEmpty
-	}
+	r = &restore.Restorer{Archive: a.archive, State: state, Config: a.Config, Progress: a.Progress}
 	if r.Target, err = a.connect(ctx, cmp.Or(to, a.Config.Source)); err != nil {
 		return nil, err
 	}

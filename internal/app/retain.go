@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,48 +9,13 @@ import (
 	"strings"
 
 	"github.com/pgsilt/pgsilt/internal/catalog"
+	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/pipeline"
 	"github.com/pgsilt/pgsilt/internal/problem"
-	"github.com/pgsilt/pgsilt/internal/proof"
-	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/internal/task"
 	"github.com/pgsilt/pgsilt/retention"
-	"github.com/pgsilt/pgsilt/sink/clickhouse"
 )
-
-// RetainRequest says what to plan, and whether to carry it out.
-type RetainRequest struct {
-	Tables    []string
-	Partition string
-	// Limit, if positive, is the most partitions to remove.
-	Limit   int
-	Now     string
-	Execute bool
-}
-
-// Retained is a plan, or what became of one.
-type Retained struct {
-	Executed   bool              `json:"executed"`
-	Partitions []*retention.Item `json:"partitions"`
-	// Troubles says why whole tables have no plan.
-	Troubles []string `json:"troubles"`
-}
-
-// Count is how many partitions have one of the verdicts.
-func (r *Retained) Count(verdicts ...retention.Verdict) (n int) {
-	for _, item := range r.Partitions {
-		if slices.Contains(verdicts, item.Verdict) {
-			n++
-		}
-	}
-	return n
-}
-
-func (r *Retained) holdAll(reason string) {
-	for _, item := range r.Partitions {
-		item.Hold(reason)
-	}
-}
 
 // Retain plans retention. Only with Execute does it change anything, and then
 // it returns what it has done even beside an error.
@@ -78,90 +44,15 @@ func (a *App) Retain(ctx context.Context, request RetainRequest) (*Retained, err
 		result.holdAll("there is a gap in the log (" + gap + "); `pgsilt run` mends it")
 	}
 	if request.Execute && result.Count(retention.Due) > 0 {
-		return result, a.execute(ctx, result, clock, request)
+		err = a.execute(ctx, result, clock, request)
+		return result.gather(), err
 	}
-	return result, a.annotate(ctx, result, state)
-}
-
-func (a *App) plan(ctx context.Context, state *clickhouse.State, clock pg.Clock, request RetainRequest) (*Retained, error) {
-	tables, err := a.describe(ctx, state, request.Tables)
-	if err != nil {
-		return nil, err
-	}
-	result, policies := &Retained{Executed: request.Execute, Partitions: []*retention.Item{}, Troubles: []string{}}, 0
-	for _, t := range tables {
-		if t.Config.Retention == nil && len(request.Tables) == 0 {
-			continue
-		}
-		items, err := a.planTable(ctx, t, clock)
-		var p *problem.Problem
-		if policies++; errors.As(err, &p) && state != nil && state.Catalog.Named(t.Name) != nil && len(request.Tables) == 0 {
-			result.Troubles = append(result.Troubles, p.Line()) // one table's trouble does not stop the others
-		} else if err != nil {
+	for _, plan := range result.plans {
+		if err := a.annotate(ctx, plan, state); err != nil {
 			return nil, err
 		}
-		result.Partitions = append(result.Partitions, items...)
-	}
-	if policies == 0 {
-		return nil, problem.Usage("no table has a retention block", "add `retention: {keep: 3 months}` to a partitioned table")
-	}
-	if request.Partition != "" {
-		return result, a.narrow(ctx, result, request.Partition)
 	}
 	return result, nil
-}
-
-func (a *App) planTable(ctx context.Context, t *catalog.Table, clock pg.Clock) ([]*retention.Item, error) {
-	if t.Problem != nil {
-		return nil, t.Problem
-	}
-	if t.Config.Retention == nil {
-		return nil, problem.Usage(t.Name.String()+" has no retention block", "add one, such as `retention: {keep: 3 months}`")
-	}
-	policy, err := retention.NewPolicy(ctx, a.db, t, clock)
-	if err != nil {
-		return nil, err
-	}
-	return policy.Plan(ctx, a.db, a.Config.Name)
-}
-
-func (a *App) narrow(ctx context.Context, result *Retained, partition string) error {
-	parts, err := catalog.Identifiers(ctx, a.db, partition, 2)
-	if err != nil {
-		return err
-	}
-	result.Partitions = slices.DeleteFunc(result.Partitions, func(item *retention.Item) bool { return !item.Leaf.Name.Is(parts) })
-	switch len(result.Partitions) {
-	case 0:
-		return problem.Usage(fmt.Sprintf("no table with retention has a partition %s", partition), "name one that `pgsilt retain` lists")
-	case 1:
-		return nil
-	}
-	return problem.Usage(fmt.Sprintf("several schemas have a partition %s", partition), "write its schema too")
-}
-
-// annotate adds what the archive knows to the partitions that are still there.
-func (a *App) annotate(ctx context.Context, result *Retained, state *clickhouse.State) error {
-	counts := map[schema.TableID]map[schema.SegmentID]uint64{}
-	for _, item := range result.Partitions {
-		if obstacle := proof.Obstacle(state, item.Leaf.OID); obstacle != "" {
-			if item.Verdict == retention.Due && !result.Executed {
-				item.Reason += "; first the archive must catch up, as " + obstacle
-			}
-			continue
-		}
-		segment := state.Catalog.Relation(item.Leaf.OID)
-		if counts[segment.Table] == nil {
-			var err error
-			if counts[segment.Table], err = a.archive.Counts(ctx, state.Catalog.Table(segment.Table), clickhouse.Durable(&state.Checkpoint)); err != nil {
-				return err
-			}
-		}
-		if item.Receipt == nil {
-			item.Rows = int64(counts[segment.Table][segment.ID])
-		}
-	}
-	return nil
 }
 
 func (a *App) execute(ctx context.Context, result *Retained, clock pg.Clock, request RetainRequest) error {
@@ -170,9 +61,20 @@ func (a *App) execute(ctx context.Context, result *Retained, clock pg.Clock, req
 		result.holdAll("the pipeline cannot start")
 		return err
 	}
-	err = a.removeDue(ctx, r, result, clock, request)
+	_, err = r.SettleBriefly(ctx)
+	for _, plan := range result.plans {
+		if err == nil && count(plan.items, retention.Due) > 0 {
+			var id int64
+			if id, err = a.runTask(ctx, r, plan, clock, request); id != 0 {
+				result.Tasks = append(result.Tasks, id)
+			}
+		}
+	}
 	var behind *pipeline.BehindError
 	switch closed := r.Close(); {
+	case ctx.Err() != nil || errors.Is(err, task.ErrCancelled):
+		result.holdAll("the task was stopped")
+		return cmp.Or(err, ctx.Err())
 	case errors.As(err, &behind):
 		result.holdAll(strings.ReplaceAll(behind.Error(), "\n ", ";"))
 		result.Troubles = append(result.Troubles, behind.Error())
@@ -185,29 +87,118 @@ func (a *App) execute(ctx context.Context, result *Retained, clock pg.Clock, req
 	}
 }
 
-func (a *App) removeDue(ctx context.Context, r *running, result *Retained, clock pg.Clock, request RetainRequest) error {
-	state, err := r.SettleBriefly(ctx)
+func (a *App) tasks() task.Log { return task.Log{DB: a.db, Pipeline: a.Config.Name} }
+
+// errWindow ends the context of a scheduled task.
+var errWindow = errors.New("the window closed")
+
+// runTask carries out one table's policy as a task, under a lease on all its tables. It replaces the plan with what became of it.
+func (a *App) runTask(ctx context.Context, r *running, plan *tablePlan, clock pg.Clock, request RetainRequest) (id int64, err error) {
+	name := plan.policy.Table.Name.String()
+	err = a.tasks().Run(ctx, name, request.Request, func(ctx context.Context, active *task.Active) (string, error) {
+		id = active.ID
+		err := a.leased(ctx, fmt.Sprint("retention, task ", id), names(plan.policy.Tables()), func(ctx context.Context) error {
+			return a.carryOut(ctx, r, active, plan, clock, request)
+		})
+		if errors.Is(context.Cause(ctx), errWindow) {
+			err = &pg.BusyError{Reason: errWindow.Error()}
+		}
+		if pg.Busy(err) {
+			plan.holdAll(err.Error())
+			err = nil
+		}
+		if i := slices.IndexFunc(plan.items, func(item *retention.Item) bool { return item.Verdict == retention.Held }); i >= 0 {
+			return fmt.Sprintf("%s held; %s: %s", problem.Count(count(plan.items, retention.Held), "segment"), plan.items[i].Partition, plan.items[i].Reason), err
+		}
+		return "", err
+	})
+	if pg.Busy(err) {
+		plan.holdAll(err.Error())
+		return id, nil
+	}
+	return id, err
+}
+
+func names(tables []*catalog.Table) []string {
+	all := make([]string, len(tables))
+	for i, t := range tables {
+		all[i] = t.Name.String()
+	}
+	return all
+}
+
+func (a *App) carryOut(ctx context.Context, r *running, active *task.Active, plan *tablePlan, clock pg.Clock, request RetainRequest) error {
+	state, err := r.CatchUp(ctx)
 	if err != nil {
 		return err
 	}
-	// Settling may have published tables, which the proofs must see.
+	// Settling may have published tables, and whoever had the lease may have changed anything.
+	request.Tables = []string{plan.policy.Table.Config.Name}
 	fresh, err := a.plan(ctx, state, clock, request)
 	if err != nil {
 		return err
 	}
-	*result = *fresh
-	remover := retention.Remover{Sides: r.sides, CatchUp: r.CatchUp}
-	for _, item := range result.Partitions {
-		if item.Verdict == retention.Due && request.Limit > 0 && result.Count(retention.Dropped, retention.Truncated) >= request.Limit {
-			item.Reason += "; left for another run by --limit"
-			continue
-		}
-		if err := remover.Remove(ctx, item); err != nil {
-			return err
-		}
+	if len(fresh.plans) == 0 {
+		return &pg.BusyError{Reason: fresh.Troubles[0]}
 	}
-	if state, err = r.CatchUp(ctx); err != nil { // so that the archive has the receipts
+	*plan = *fresh.plans[0]
+	if err := a.annotate(ctx, plan, state); err != nil {
 		return err
 	}
-	return a.annotate(ctx, result, state)
+	switch question, err := a.sweeping(ctx, plan); {
+	case err != nil:
+		return err
+	case question != "" && request.Scheduled:
+		plan.holdAll(question + "; look at `pgsilt retain`, and if that is right run `pgsilt retain --execute` once")
+	case question != "" && request.Confirm != nil && !request.Confirm(question):
+		plan.holdAll(question + ", and that was not confirmed")
+	}
+	for _, item := range plan.items {
+		if item.Verdict == retention.Held {
+			if err := active.Note(ctx, task.Subtask{Segment: item.Partition, State: string(item.Verdict), Reason: item.Reason}); err != nil {
+				return err
+			}
+		}
+	}
+	if plan.items, err = plan.policy.Execute(ctx, retention.Execution{Sides: r.sides, CatchUp: r.CatchUp, Task: active, Limit: request.Limit}, plan.items); err != nil {
+		return err
+	}
+	if _, err := r.CatchUp(ctx); err != nil { // so that the archive has the receipts
+		return err
+	}
+	return ledger.Trim(ctx, a.db, state.Catalog.Archive, names(plan.policy.Tables()))
+}
+
+// Tasks lists the latest tasks.
+func (a *App) Tasks(ctx context.Context, limit int) ([]*task.Task, error) {
+	if err := a.openSource(ctx); err != nil {
+		return nil, err
+	}
+	return a.tasks().List(ctx, "", limit)
+}
+
+// Task returns a task with its subtasks.
+func (a *App) Task(ctx context.Context, id int64) (*task.Task, error) {
+	if err := a.openSource(ctx); err != nil {
+		return nil, err
+	}
+	return a.tasks().Show(ctx, id)
+}
+
+// CancelTask asks a task to stop.
+func (a *App) CancelTask(ctx context.Context, id int64) error {
+	if err := a.openSource(ctx); err != nil {
+		return err
+	}
+	return a.tasks().Cancel(ctx, id)
+}
+
+// RetryTask runs a new task with an earlier one's request.
+func (a *App) RetryTask(ctx context.Context, id int64, confirm func(string) bool) (*Retained, error) {
+	t, err := a.Task(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	t.Request.Scheduled = false
+	return a.Retain(ctx, RetainRequest{Request: t.Request, Tables: []string{t.Table}, Execute: true, Confirm: confirm})
 }

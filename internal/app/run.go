@@ -3,15 +3,25 @@ package app
 import (
 	"context"
 	"io"
+	"sync"
 
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
 )
 
-// Run mirrors until ctx ends.
+// Run mirrors, and runs the schedules, until ctx ends.
 func (a *App) Run(ctx context.Context) error {
 	r, err := a.start(ctx, true)
 	if err != nil {
 		return err
+	}
+	var schedules sync.WaitGroup
+	defer schedules.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	for i := range a.Config.Tables {
+		if entry := &a.Config.Tables[i]; entry.Retention != nil && entry.Retention.Schedule != nil {
+			schedules.Go(func() { a.schedule(ctx, r, entry) })
+		}
 	}
 	return r.Wait()
 }

@@ -119,7 +119,7 @@ func (a *App) lag(ctx context.Context, s *Status, state *clickhouse.State) error
 }
 
 func (a *App) tableStatus(ctx context.Context, s *Status, state *clickhouse.State) error {
-	tables, err := a.describe(ctx, state, nil)
+	tables, err := a.describe(ctx, state)
 	if err != nil {
 		return err
 	}
@@ -139,7 +139,9 @@ func (a *App) tableStatus(ctx context.Context, s *Status, state *clickhouse.Stat
 	}
 	for _, t := range tables {
 		status := TableStatus{Name: t.Name.String(), State: "not copied", Segments: len(t.Leaves), Troubles: []string{}}
-		if state != nil && state.Catalog.Named(t.Name) != nil {
+		if t.Config.Unarchived {
+			status.State = "not archived"
+		} else if state != nil && state.Catalog.Named(t.Name) != nil {
 			status.fill(state, state.Catalog.Named(t.Name), retired, s.Gap != "")
 		}
 		for _, p := range t.Problems() {
@@ -150,7 +152,7 @@ func (a *App) tableStatus(ctx context.Context, s *Status, state *clickhouse.Stat
 		if i := slices.IndexFunc(proofs, func(p ledger.Proof) bool { return p.Table == status.Name }); i >= 0 {
 			status.LastProof = &proofs[i]
 		}
-		if status.NextExpiry, err = a.nextExpiry(ctx, t, clock); problem.Is(err) {
+		if status.NextExpiry, err = a.nextExpiry(ctx, t, tables, clock); problem.Is(err) {
 			status.Troubles = append(status.Troubles, err.Error())
 		} else if err != nil {
 			return err
@@ -200,29 +202,19 @@ func troubles(c *schema.Catalog, t *schema.Table) (reasons []string) {
 	return reasons
 }
 
-func (a *App) nextExpiry(ctx context.Context, t *catalog.Table, clock pg.Clock) (string, error) {
+func (a *App) nextExpiry(ctx context.Context, t *catalog.Table, all []*catalog.Table, clock pg.Clock) (text string, err error) {
 	if t.Config.Retention == nil || len(t.Leaves) == 0 {
 		return "", nil
 	}
-	policy, err := retention.NewPolicy(ctx, a.db, t, clock)
-	if err != nil {
-		return "", err
+	policy, err := retention.NewPolicy(ctx, a.db, t, all, clock)
+	if err == nil {
+		text, err = policy.NextExpiry(ctx)
 	}
-	items, err := policy.Expiries(ctx, a.db)
-	if err != nil {
-		return "", err
+	if pg.Busy(err) {
+		return "unknown while it is locked", nil
 	}
-	due := 0
-	for _, item := range items {
-		switch {
-		case item.Verdict == retention.Due:
-			due++
-		case item.Verdict == retention.Live && due == 0 && !item.End.IsZero():
-			return fmt.Sprintf("%s in about %s", item.Leaf.Name.Table, problem.Count(policy.DaysLeft(item), "day")), nil
-		}
+	if schedule := t.Config.Retention.Schedule; schedule != nil {
+		text += "; next run " + clock.Format(schedule.Next(clock.Now.In(clock.Zone)))
 	}
-	if due == 0 {
-		return "none", nil
-	}
-	return problem.Count(due, "partition") + " due now", nil
+	return text, err
 }

@@ -3,7 +3,6 @@ package app
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/ledger"
@@ -61,13 +60,13 @@ func (a *App) unsaved(ctx context.Context, entry *ledger.Pipeline, state *clickh
 	if unreachable == nil && (state == nil || state.Catalog.Archive != entry.Archive) {
 		return "", nil // the user is leaving that archive behind
 	}
-	var saved []change.Ending
+	saved := func(*change.Receipt) bool { return false }
 	if unreachable == nil {
-		saved, unreachable = a.archive.Endings(ctx, clickhouse.Durable(&state.Checkpoint), change.Retired, change.Returned, change.Restored)
+		saved, unreachable = a.archive.Receipts(ctx, clickhouse.Durable(&state.Checkpoint))
 	}
 	missing := 0
 	err := ledger.Receipts(ctx, a.db, entry.Archive, func(r *change.Receipt) error {
-		if !slices.ContainsFunc(saved, func(e change.Ending) bool { return e.Receipt.Time.Equal(r.Time) }) {
+		if !saved(r) {
 			missing++
 		}
 		return nil

@@ -51,7 +51,10 @@ func (a *App) Verify(ctx context.Context, names []string, repair bool) (_ []*Ver
 	if err != nil {
 		return nil, err
 	}
-	tables, err := a.describe(ctx, state, names)
+	tables, err := a.describe(ctx, state)
+	if err == nil {
+		tables, err = a.choose(ctx, catalog.Archived(tables), names)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -49,6 +49,11 @@ func (t *Table) Problems() []*problem.Problem {
 	return all
 }
 
+// Archived leaves out the tables that retention cleans and nothing archives.
+func Archived(tables []*Table) []*Table {
+	return slices.DeleteFunc(slices.Clone(tables), func(t *Table) bool { return t.Config.Unarchived })
+}
+
 // Describe reads every table that the config names. A table in known, which
 // may be nil, is followed when it is renamed.
 func Describe(ctx context.Context, db *pg.DB, c *config.Config, known *schema.Catalog) ([]*Table, error) {
@@ -142,10 +147,9 @@ func (t *Table) resolve(ctx context.Context, db *pg.DB, known *schema.Catalog) (
 	if t.Config.PartitionNames == nil {
 		return nil
 	}
-	mask := regexp.MustCompile(t.Config.PartitionNames.Pattern)
 	all, err := List(ctx, db, t.Name.Schema)
 	for _, l := range all {
-		if mask.MatchString(l.Name.Table) {
+		if t.Config.PartitionNames.Pattern.MatchString(l.Name.Table) {
 			t.members = append(t.members, l.OID)
 		}
 	}
@@ -241,7 +245,9 @@ func (t *Table) fill(db *pg.DB, trees map[schema.OID][]schema.OID, relations map
 		}
 	}
 	t.checkColumns()
-	t.choosePublished(db)
+	if !t.Config.Unarchived {
+		t.choosePublished(db)
+	}
 }
 
 // checkColumns catches a misspelt name, which would archive a column that was meant to stay out.
@@ -269,7 +275,7 @@ func separate(tables []*Table) (kept []*Table) {
 		j := slices.IndexFunc(t.Name.Views(), func(view string) bool { return views[view] != nil })
 		_, byPattern := t.Config.Pattern()
 		switch {
-		case i >= 0 && byPattern && holders[t.oid] != nil:
+		case i >= 0 && byPattern && holders[t.oid] != nil, t.Config.Implied && j >= 0 && views[t.Name.Views()[j]].Name == t.Name:
 			continue
 		case i >= 0:
 			t.Problem = problem.Usage(fmt.Sprintf("%s is already archived as, or overlaps, %s", t.Name, holders[oids[i]].Name),

@@ -14,6 +14,7 @@ import (
 // Leaf is a relation that holds rows, seen through its table's config.
 type Leaf struct {
 	*Relation
+	Table *Table
 	// Kept lists the attributes that the config does not exclude.
 	Kept []Attribute
 	// Ignored names those that are excluded or generated, and so not stored.
@@ -31,7 +32,7 @@ type Leaf struct {
 }
 
 func (t *Table) leaf(db *pg.DB, r *Relation) *Leaf {
-	l := &Leaf{Relation: r}
+	l := &Leaf{Relation: r, Table: t}
 	for _, a := range r.Attributes {
 		excluded := slices.Contains(t.columns, a.Name) != (t.Config.Columns != nil)
 		if !excluded {
@@ -40,6 +41,10 @@ func (t *Table) leaf(db *pg.DB, r *Relation) *Leaf {
 		if excluded || a.Generated != "" {
 			l.Ignored = append(l.Ignored, a.Name)
 		}
+	}
+	if t.Config.Unarchived {
+		l.Problem = l.inaccessible(db)
+		return l
 	}
 	identity := l.identify(t.Config.AppendOnly)
 	l.harmful = identity != nil
@@ -88,7 +93,7 @@ func (l *Leaf) identify(appendOnly bool) *problem.Problem {
 }
 
 func (l *Leaf) obstacle(db *pg.DB) *problem.Problem {
-	name, role := l.Name.String(), schema.Typed(db.Config().ConnConfig.User)
+	name := l.Name.String()
 	for _, a := range l.Attributes {
 		if a.Type.Unstreamable() && !a.Virtual {
 			l.harmful = true
@@ -97,10 +102,20 @@ func (l *Leaf) obstacle(db *pg.DB) *problem.Problem {
 		}
 	}
 	switch {
+	case l.Kind != Foreign && !l.Logged:
+		return problem.New(name+" is unlogged, so its changes are not in PostgreSQL's log", "ALTER TABLE "+name+" SET LOGGED;")
+	case len(l.Ignored) == len(l.Attributes):
+		return problem.New(name+" has no column to archive", "leave the table out")
+	}
+	return l.inaccessible(db)
+}
+
+// inaccessible says why not all its rows can be read or removed.
+func (l *Leaf) inaccessible(db *pg.DB) *problem.Problem {
+	name, role := l.Name.String(), schema.Typed(db.Config().ConnConfig.User)
+	switch {
 	case l.Kind == Foreign:
 		return problem.New(name+" is a foreign table, whose changes are not in PostgreSQL's log", "detach it, or list its siblings one by one")
-	case !l.Logged:
-		return problem.New(name+" is unlogged, so its changes are not in PostgreSQL's log", "ALTER TABLE "+name+" SET LOGGED;")
 	case l.DetachPending:
 		return problem.New(name+" has a pending detach, and its changes are no longer published",
 			fmt.Sprintf("ALTER TABLE %s DETACH PARTITION %s FINALIZE;", l.Parent.Name, name))
@@ -109,8 +124,6 @@ func (l *Leaf) obstacle(db *pg.DB) *problem.Problem {
 			fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s; GRANT SELECT ON %s TO %[2]s;", schema.Typed(l.Name.Schema), role, name))
 	case l.RowSecurity:
 		return problem.New(fmt.Sprintf("row-level security would hide rows of %s from role %s", name, role), "ALTER ROLE "+role+" BYPASSRLS;")
-	case len(l.Ignored) == len(l.Attributes):
-		return problem.New(name+" has no column to archive", "leave the table out")
 	}
 	return nil
 }

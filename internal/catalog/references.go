@@ -9,6 +9,13 @@ import (
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
 
+// KeyColumns follows pg_constraint in a FROM list. It gives a foreign key's columns as names.own, and their targets as names.other.
+const KeyColumns = `LATERAL (
+	SELECT array_agg(a.attname::text ORDER BY i) AS own, array_agg(b.attname::text ORDER BY i) AS other
+	FROM unnest(conkey, confkey) WITH ORDINALITY u(own, other, i)
+	JOIN pg_attribute a ON (a.attrelid, a.attnum) = (conrelid, u.own)
+	JOIN pg_attribute b ON (b.attrelid, b.attnum) = (confrelid, u.other)) names`
+
 // references returns the foreign keys that were declared on each of the relations.
 func references(ctx context.Context, q pg.Querier, oids []schema.OID) (map[schema.OID][]schema.Reference, error) {
 	var (
@@ -18,11 +25,7 @@ func references(ctx context.Context, q pg.Querier, oids []schema.OID) (map[schem
 	keys := map[schema.OID][]schema.Reference{}
 	rows, _ := q.Query(ctx, `
 		SELECT conrelid, n.nspname, c.relname, names.own, names.other
-		FROM pg_constraint k JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace n ON n.oid = c.relnamespace, LATERAL (
-			SELECT array_agg(a.attname::text ORDER BY i) AS own, array_agg(b.attname::text ORDER BY i) AS other
-			FROM unnest(conkey, confkey) WITH ORDINALITY u(own, other, i)
-			JOIN pg_attribute a ON (a.attrelid, a.attnum) = (conrelid, u.own)
-			JOIN pg_attribute b ON (b.attrelid, b.attnum) = (confrelid, u.other)) names
+		FROM pg_constraint k JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace n ON n.oid = c.relnamespace, `+KeyColumns+`
 		WHERE contype = 'f' AND conparentid = 0 AND conrelid = ANY ($1) ORDER BY k.oid`, oids)
 	_, err := pgx.ForEachRow(rows, []any{&owner, &key.To.Schema, &key.To.Table, &key.Columns, &key.Targets}, func() error {
 		keys[owner] = append(keys[owner], key)

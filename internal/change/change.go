@@ -3,8 +3,6 @@
 package change
 
 import (
-	"time"
-
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
@@ -22,10 +20,11 @@ const (
 	Move Op = 5
 	// Return: restore put the row back in PostgreSQL, where it is a new row.
 	Return Op = 6
+	// Retire: retention deleted the row. Its last version is kept, whatever becomes of its key or its segment.
+	Retire Op = 7
+	// Recall is Return for the latest kept version of a key. It leaves a live row alone.
+	Recall Op = 8
 )
-
-// Tombstone reports whether the version takes a row away.
-func (op Op) Tombstone() bool { return op >= Delete }
 
 // Position places a change within an epoch, and names its transaction.
 type Position struct {
@@ -44,6 +43,8 @@ type Row struct {
 	// Values has one entry per column of Shape; nil is NULL. A tombstone has
 	// only its key, or in a multiset the whole row.
 	Values [][]byte
+	// Hash, if set, stands for the values of a multiset's row in a tombstone.
+	Hash []byte
 	// Unchanged lists the TOASTed columns that the log left out. They have the
 	// values of the row that Base, a tuple, gives the key of.
 	Unchanged []int
@@ -62,6 +63,10 @@ const (
 	Returned Reason = "returned"
 	// Restored ends nothing. It records the receipt of a restore of some rows.
 	Restored Reason = "restored"
+	// Thinned ends nothing. It records the receipt of a deletion of some rows, whose tombstones follow it.
+	Thinned Reason = "thinned"
+	// Discarded records the receipt of a removal from a table that is not archived.
+	Discarded Reason = "discarded"
 )
 
 // Hiding lists the reasons that take a segment's rows out of the table's view.
@@ -72,34 +77,11 @@ func Hiding(t *schema.Table) []Reason {
 	return []Reason{Superseded, Returned, Truncated}
 }
 
-// Receipt is the record of a removal or a restore, written in its own transaction.
-type Receipt struct {
-	ID      int64            `json:"id"`
-	Time    time.Time        `json:"time"`
-	Mode    string           `json:"mode"`
-	Segment schema.SegmentID `json:"segment"`
-	OID     schema.OID       `json:"oid"`
-	Name    string           `json:"name"`
-	Bound   string           `json:"bound"`
-	Rows    uint64           `json:"rows"`
-	Bytes   int64            `json:"bytes"`
-	Digest  string           `json:"digest"`
-	// Keys lists the rows of a restore that did not take the whole segment:
-	// each one's key, as a value that holds a tuple.
-	Keys []byte `json:"-"`
-}
-
-// The modes of a receipt.
-const (
-	Drop     = "drop"
-	Truncate = "truncate"
-	Restore  = "restore"
-)
-
 // Ending is the end of a segment's lifetime. Its JSON form is stored.
 type Ending struct {
 	Position
-	Reason Reason `json:"reason"`
+	Epoch  checkpoint.Epoch `json:"epoch"`
+	Reason Reason           `json:"reason"`
 	// Segment has only its id, and Shape and Columns are empty, until Describe.
 	Segment schema.Segment  `json:"segment"`
 	Shape   *schema.Shape   `json:"shape"`
@@ -117,6 +99,14 @@ func (e *Ending) Describe(table *schema.Table, s *schema.Segment) {
 	e.Shape = table.Shape(s)
 	for _, attr := range s.Attrs {
 		e.Columns = append(e.Columns, *table.Column(attr.ID))
+	}
+}
+
+// Outline is Describe for one of the many receipts of deleted rows. It keeps only what names the stored columns.
+func (e *Ending) Outline(table *schema.Table, s *schema.Segment) {
+	e.Segment = schema.Segment{ID: s.ID, Table: s.Table, Layout: s.Layout, OID: s.OID, Name: s.Name, Owner: s.Owner, Parent: s.Parent, Bound: s.Bound}
+	for _, column := range table.Shape(s).Columns {
+		e.Segment.Attrs = append(e.Segment.Attrs, schema.Attr{ID: column.ID})
 	}
 }
 

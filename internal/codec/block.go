@@ -117,14 +117,15 @@ func (b *Block) Append(values [][]byte) (size int) {
 		}
 	}
 	if b.hash != nil {
-		b.appendHash(values)
+		b.hash.data = b.Hash(b.hash.data, values)
+		b.hash.rows++
 		size += b.hash.width
 	}
 	return size + b.overflow.finish() + b.keyOverflow.finish()
 }
 
-// appendHash leaves out NULLs, so that adding a column keeps the hashes of earlier rows.
-func (b *Block) appendHash(values [][]byte) {
+// Hash appends the key of a multiset's row. It leaves out NULLs, so that adding a column keeps the hashes of earlier rows.
+func (b *Block) Hash(dst []byte, values [][]byte) []byte {
 	b.hasher.Reset()
 	for i, wire := range values {
 		if wire != nil {
@@ -135,9 +136,11 @@ func (b *Block) appendHash(values [][]byte) {
 		}
 	}
 	sum := b.hasher.Sum128().Bytes()
-	b.hash.data = append(b.hash.data, sum[:]...)
-	b.hash.rows++
+	return append(dst, sum[:]...)
 }
+
+// SetHash replaces the key of a multiset's last row.
+func (b *Block) SetHash(hash []byte) { copy(b.hash.data[len(b.hash.data)-b.hash.width:], hash) }
 
 func (o *overflow) add(id schema.ColumnID, wire []byte) {
 	o.row = append(binary.AppendUvarint(binary.AppendUvarint(o.row, uint64(id)), uint64(len(wire))), wire...)

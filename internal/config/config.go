@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 	_ "time/tzdata" // zone names are valid whatever the machine has installed
@@ -56,18 +57,14 @@ type Table struct {
 	AppendOnly     bool
 	FullIdentity   bool
 	Retention      *Retention
+	// Unarchived means that retention cleans it and nothing archives it.
+	Unarchived bool
+	// Implied marks the entry of a child. One that names the table at the top wins over it.
+	Implied bool
 }
 
 // Pattern returns the schema of an entry such as sales.*.
 func (t *Table) Pattern() (schema string, ok bool) { return strings.CutSuffix(t.Name, ".*") }
-
-// Retention says when a table's rows expire and how they are removed.
-type Retention struct {
-	Keep            string // an interval, which PostgreSQL parses
-	By              string
-	Truncate        bool
-	DiscardExcluded bool
-}
 
 // Default is the configuration before the file is read.
 func Default() *Config {
@@ -129,6 +126,9 @@ func Parse(path string, content []byte) (*Config, error) {
 	if len(r.problems) > 0 {
 		return nil, errors.Join(r.problems...)
 	}
+	// Where one policy archives a child and another does not, it is archived.
+	slices.SortStableFunc(r.children, func(a, b Table) int { return strings.Compare(fmt.Sprint(a.Unarchived), fmt.Sprint(b.Unarchived)) })
+	c.Tables = append(c.Tables, r.children...)
 	return c, nil
 }
 
@@ -136,9 +136,35 @@ func (r *reader) table(entry node) (t Table) {
 	if entry.scalar() {
 		return Table{Name: r.text(entry)}
 	}
-	r.mapping(entry, fields{
-		"name":    func(n node) { t.Name = r.text(n) },
-		"exclude": func(n node) { t.Exclude = r.texts(n) },
+	keys := r.tableKeys(&t)
+	keys["exclude"] = func(n node) { t.Exclude = r.texts(n) }
+	keys["retention"] = func(n node) { t.Retention = r.retention(n) }
+	r.mapping(entry, keys, "name")
+	r.checkTable(entry, &t)
+	switch _, pattern := t.Pattern(); {
+	case !pattern && t.Exclude != nil:
+		r.fail(entry, "exclude leaves tables out of a pattern such as public.*", "to leave out columns, write exclude_columns")
+	case pattern && (t.Narrowed() || t.Retention != nil || t.PartitionNames != nil):
+		r.fail(entry, t.Name+" is a pattern, so it cannot have columns, exclude_columns, partition_names or retention",
+			"list each table that needs one by its own name, beside the pattern")
+	case t.Unarchived && t.Retention == nil:
+		r.fail(entry, t.Name+" has `archive: false` and no retention, so there is nothing to do for it", "remove it, or give it a retention block")
+	case t.Unarchived && t.Retention.Delay > 0:
+		r.fail(entry, "delay needs the archive, to know when "+t.Name+" was last written", "remove delay or `archive: false`")
+	case t.Narrowed() && t.Retention != nil && !t.Retention.DiscardExcluded:
+		r.fail(entry, fmt.Sprintf("retention on %s would destroy the columns that are left out of the archive", t.Name),
+			"archive every column, or accept that with `discard_excluded: true` under retention")
+	}
+	return t
+}
+
+// Narrowed reports whether some of its columns are left out of the archive.
+func (t *Table) Narrowed() bool { return t.Columns != nil || t.ExcludeColumns != nil }
+
+// tableKeys are the keys that a table and a child both have.
+func (r *reader) tableKeys(t *Table) fields {
+	return fields{
+		"name": func(n node) { t.Name = r.text(n) },
 		"partition_names": func(n node) {
 			var err error
 			if t.PartitionNames, err = ParseMask(r.text(n)); err != nil {
@@ -150,46 +176,12 @@ func (r *reader) table(entry node) (t Table) {
 		"on_delete":        func(n node) { t.KeepDeleted = r.choice(n, "remove", "keep") == "keep" },
 		"append_only":      func(n node) { t.AppendOnly = r.boolean(n) },
 		"replica_identity": func(n node) { t.FullIdentity = r.choice(n, "full") == "full" },
-		"retention":        func(n node) { t.Retention = r.retention(n) },
-	}, "name")
-
-	_, pattern := t.Pattern()
-	narrowed := t.Columns != nil || t.ExcludeColumns != nil
-	switch {
-	case t.Columns != nil && t.ExcludeColumns != nil:
-		r.fail(entry, t.Name+" has both columns and exclude_columns", "keep one of them")
-	case !pattern && t.Exclude != nil:
-		r.fail(entry, "exclude leaves tables out of a pattern such as public.*", "to leave out columns, write exclude_columns")
-	case pattern && (narrowed || t.Retention != nil || t.PartitionNames != nil):
-		r.fail(entry, t.Name+" is a pattern, so it cannot have columns, exclude_columns, partition_names or retention",
-			"list each table that needs one by its own name, beside the pattern")
-	case narrowed && t.Retention != nil && !t.Retention.DiscardExcluded:
-		r.fail(entry, fmt.Sprintf("retention on %s would destroy the columns that are left out of the archive", t.Name),
-			"archive every column, or accept that with `discard_excluded: true` under retention")
+		"archive":          func(n node) { t.Unarchived = !r.boolean(n) },
 	}
-	return t
 }
 
-func (r *reader) retention(block node) *Retention {
-	policy := &Retention{}
-	unsupported := func(fix string) func(node) {
-		return func(n node) { r.fail(n, n.key+" is not supported yet", fix) }
+func (r *reader) checkTable(entry node, t *Table) {
+	if t.Columns != nil && t.ExcludeColumns != nil {
+		r.fail(entry, t.Name+" has both columns and exclude_columns", "keep one of them")
 	}
-	r.mapping(block, fields{
-		"keep": func(n node) { policy.Keep = r.interval(n) },
-		"by":   func(n node) { policy.By = r.text(n) },
-		"mode": func(n node) {
-			switch mode := r.choice(n, "auto", "drop", "truncate", "detach", "rebuild", "delete"); mode {
-			case "detach", "rebuild", "delete":
-				r.fail(n, "mode "+mode+" is not supported yet", "use auto, drop or truncate")
-			default:
-				policy.Truncate = mode == "truncate"
-			}
-		},
-		"discard_excluded": func(n node) { policy.DiscardExcluded = r.boolean(n) },
-		"where":            unsupported("only whole partitions expire; remove the retention block if some of their rows must stay"),
-		"children":         unsupported("list each child table with its own retention; a partition stays while rows refer to it"),
-		"schedule":         unsupported("run `pgsilt retain --execute` from cron or a systemd timer"),
-	}, "keep")
-	return policy
 }

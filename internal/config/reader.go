@@ -21,6 +21,8 @@ import (
 type reader struct {
 	path     string
 	problems []error
+	// children collects the tables that retention blocks name.
+	children []Table
 }
 
 // node is a value with the key that it stands under.

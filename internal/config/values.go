@@ -84,11 +84,31 @@ func (r *reader) integer(n node, low, high int) int {
 	return value
 }
 
+var (
+	durationUnits = strings.NewReplacer(" ", "", "milliseconds", "ms", "seconds", "s", "second", "s", "minutes", "m", "minute", "m", "min", "m",
+		"hours", "h", "hour", "h", "days", "d", "day", "d", "weeks", "w", "week", "w")
+	durationDays = regexp.MustCompile(`^(\d{1,4})([dw])(.*)$`)
+)
+
+// ParseDuration reads a time with its units, from milliseconds to weeks.
+func ParseDuration(text string) (time.Duration, error) {
+	text = durationUnits.Replace(strings.ToLower(text))
+	if match := durationDays.FindStringSubmatch(text); match != nil {
+		count, _ := strconv.Atoi(match[1]) // it is all digits
+		text = fmt.Sprint(count*map[string]int{"d": 24, "w": 7 * 24}[match[2]], "h", match[3])
+	}
+	return time.ParseDuration(text)
+}
+
 func (r *reader) duration(n node, low, high time.Duration) time.Duration {
 	text := r.text(n)
-	value, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
+	value, err := ParseDuration(text)
 	if err != nil || value < low || value > high {
-		r.invalid(n, text, fmt.Sprintf("write a time with its unit, such as 200ms or 2s, from %s to %s", low, high))
+		fix := "write a time with its unit, such as 200ms, 2 hours or 3 days"
+		if high < longest {
+			fix = fmt.Sprintf("write a time with its unit, such as 200ms or 2s, from %s to %s", low, high)
+		}
+		r.invalid(n, text, fix)
 	}
 	return value
 }

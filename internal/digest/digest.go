@@ -23,7 +23,8 @@ type Sum struct {
 	Hi, Lo uint64
 }
 
-func (s *Sum) add(other Sum) {
+// Add counts all the rows of other.
+func (s *Sum) Add(other Sum) {
 	var carry uint64
 	s.Lo, carry = bits.Add64(s.Lo, other.Lo, 0)
 	s.Hi += other.Hi + carry
@@ -32,23 +33,33 @@ func (s *Sum) add(other Sum) {
 
 func (s Sum) String() string { return fmt.Sprintf("%016x%016x", s.Hi, s.Lo) }
 
+// Of is the digest of one row.
+func Of(hash Hash) Sum { return Sum{1, hash.Hi, hash.Lo} }
+
+// Parse undoes String.
+func Parse(text string, rows uint64) (Sum, error) {
+	s := Sum{Rows: rows}
+	_, err := fmt.Sscanf(text, "%16x%16x", &s.Hi, &s.Lo)
+	return s, err
+}
+
 // Buckets splits a digest by key, so that a difference can be narrowed to rows.
 type Buckets [4096]Sum
 
 // Add counts a row.
-func (b *Buckets) Add(row Row) { b[row.Bucket()].add(Sum{1, row.Hash.Hi, row.Hash.Lo}) }
+func (b *Buckets) Add(row Row) { b[row.Bucket()].Add(Of(row.Hash)) }
 
 // Merge adds all of other.
 func (b *Buckets) Merge(other *Buckets) {
 	for i := range b {
-		b[i].add(other[i])
+		b[i].Add(other[i])
 	}
 }
 
 // Total is the digest of all the rows.
 func (b *Buckets) Total() (total Sum) {
 	for _, sum := range b {
-		total.add(sum)
+		total.Add(sum)
 	}
 	return total
 }

@@ -19,8 +19,9 @@ type Look struct {
 	Drained bool
 	// Whole reports whether a table's first copy is complete.
 	Whole func(schema.TableID) bool
-	// Retired reports whether retention dropped the relation.
-	Retired func(*catalog.Leaf) bool
+	// Retired returns the segment in which retention dropped or detached the relation, or zero.
+	// Back says that it has returned since; otherwise the reading is older than the removal.
+	Retired func(*catalog.Leaf) (id schema.SegmentID, back bool)
 }
 
 // Apply changes c to match.

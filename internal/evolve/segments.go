@@ -8,13 +8,17 @@ import (
 )
 
 func (w *table) applyLeaf(leaf *catalog.Leaf) {
-	if w.look.Retired(leaf) { // the reading is older than the receipt
-		return
-	}
 	s := w.segments[leaf.OID]
-	if s == nil && w.c.OpenGap() != nil {
+	switch retired, back := w.look.Retired(leaf); {
+	case s != nil:
+	case retired != 0 && !back:
+		return
+	case retired != 0:
+		s = w.add(leaf, schema.Stale, "it was retired, and is back")
+		s.Revives = retired
+	case w.c.OpenGap() != nil:
 		s = w.add(leaf, schema.Stale, "it was made during a gap")
-	} else if s == nil {
+	default:
 		s = w.add(leaf, schema.Unchecked, "it is new")
 	}
 	switch {

@@ -9,11 +9,14 @@ import (
 	"github.com/pgsilt/pgsilt/internal/pg"
 )
 
-// Owner holds the advisory lock that lets one process at a time write a pipeline's archive.
+// Owner holds an advisory lock that lets one process at a time write a pipeline's archive, or run a table's task.
 type Owner struct {
 	conn *pgx.Conn
 	name string
 }
+
+// Conn is the session that holds the lock.
+func (o *Owner) Conn() *pgx.Conn { return o.conn }
 
 const ownerKey = `hashtextextended('pgsilt pipeline ' || $1, 0)`
 

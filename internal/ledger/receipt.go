@@ -18,12 +18,31 @@ import (
 // retention's removals from the application's.
 var Removals = schema.Name{Schema: "pgsilt", Table: "removals"}
 
-// Write adds a receipt. Call it in the transaction that it records, before the change.
+// Write adds a receipt. Call it in the transaction that it records, before the
+// change. A removal joins its table's chain, so only one at a time may be under way there.
 func Write(ctx context.Context, tx pgx.Tx, archive string, r *change.Receipt) error {
+	err := tx.QueryRow(ctx, `
+		SELECT now(), coalesce((SELECT chain FROM pgsilt.removals WHERE table_name = $2 AND chain <> '' AND archive = $1 AND $3 ORDER BY id DESC LIMIT 1), '')`,
+		archive, r.Table, r.Mode.Removes()).Scan(&r.Time, &r.Previous)
+	if err != nil {
+		return err
+	}
+	if r.Time = r.Time.UTC(); r.Mode.Removes() {
+		r.Chain = r.Link()
+	}
 	return tx.QueryRow(ctx, `
-		INSERT INTO pgsilt.removals (archive, mode, segment, relation, name, bound, row_count, bytes, digest, keys)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) RETURNING id, made_at`,
-		archive, r.Mode, r.Segment, r.OID, r.Name, r.Bound, r.Rows, r.Bytes, r.Digest, r.Keys).Scan(&r.ID, &r.Time)
+		INSERT INTO pgsilt.removals (archive, mode, segment, relation, name, bound, row_count, bytes, digest, keys, table_name, previous, chain)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) RETURNING id`,
+		archive, r.Mode, r.Segment, r.OID, r.Name, r.Bound, r.Rows, r.Bytes, r.Digest, r.Keys, r.Table, r.Previous, r.Chain).Scan(&r.ID)
+}
+
+// Trim clears the keys of a table's receipts that are over 30 days old. Call it only when the archive has them all.
+// Until then they let an archive that is restored from a backup tell retired rows from deleted ones.
+func Trim(ctx context.Context, q pg.Querier, archive string, tables []string) error {
+	_, err := q.Exec(ctx, `
+		UPDATE pgsilt.removals SET keys = NULL
+		WHERE archive = $1 AND table_name = ANY ($2) AND chain <> '' AND keys IS NOT NULL AND made_at < now() - interval '30 days'`, archive, tables)
+	return err
 }
 
 // Receipts passes an archive's receipts to each, oldest first. Keys is valid only during the call.
@@ -47,7 +66,7 @@ func Receipts(ctx context.Context, db *pg.DB, archive string, each func(*change.
 		})
 }
 
-const receiptColumns = 12
+const receiptColumns = 15
 
 // Parse reads a row of the receipts table in wire form. Keys points into values.
 func Parse(values [][]byte) (_ *change.Receipt, archive string, _ error) {
@@ -59,17 +78,17 @@ func Parse(values [][]byte) (_ *change.Receipt, archive string, _ error) {
 	}
 	number := func(i int) int64 { return int64(binary.BigEndian.Uint64(values[i])) }
 	return &change.Receipt{
-		ID: number(0), Time: time.UnixMicro(number(2) + codec.EpochMicros).UTC(), Mode: string(values[3]),
+		ID: number(0), Time: time.UnixMicro(number(2) + codec.EpochMicros).UTC(), Mode: change.Mode(values[3]),
 		Segment: schema.SegmentID(number(4)), OID: schema.OID(binary.BigEndian.Uint32(values[5])),
 		Name: string(values[6]), Bound: string(values[7]), Rows: uint64(number(8)), Bytes: number(9),
-		Digest: string(values[10]), Keys: values[11],
+		Digest: string(values[10]), Keys: values[11], Table: string(values[12]), Previous: string(values[13]), Chain: string(values[14]),
 	}, string(values[1]), nil
 }
 
 // Holds returns, for each relation that restore wrote to, until when retention must leave it alone.
 func Holds(ctx context.Context, q pg.Querier, pipeline string) (map[schema.OID]time.Time, error) {
 	holds := map[schema.OID]time.Time{}
-	if found, err := exists(ctx, q); !found {
+	if found, err := Exists(ctx, q); !found {
 		return holds, err
 	}
 	var (

@@ -27,7 +27,7 @@ func (db *DB) Clock(ctx context.Context, zone, now string) (c Clock, err error) 
 	}
 	// Any other order of day and month would be a guess.
 	if now != "" && !isoDate.MatchString(now) {
-		return c, badTime(now)
+		return c, BadTime(now)
 	}
 	err = pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, `SELECT set_config('timezone', $1, true)`, zone); err != nil {
@@ -36,14 +36,15 @@ func (db *DB) Clock(ctx context.Context, zone, now string) (c Clock, err error) 
 		return tx.QueryRow(ctx, `SELECT t, t > now() FROM coalesce(nullif($1, '')::timestamptz, now()) t`, now).Scan(&c.Now, &c.Future)
 	})
 	if Refused(err) {
-		return c, badTime(now)
+		return c, BadTime(now)
 	}
 	return c, err
 }
 
 var isoDate = regexp.MustCompile(`^\d{4}-\d\d-\d\d([ T]|$)`)
 
-func badTime(text string) error {
+// BadTime is the problem of text that is not a time.
+func BadTime(text string) error {
 	return problem.Usage(fmt.Sprintf("%q is not a time", text), "write it as 2026-07-15, 2026-07-15 08:30 or 2026-07-15T08:30:00+02")
 }
 

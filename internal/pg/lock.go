@@ -1,17 +1,23 @@
 package pg
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/jackc/pgx/v5"
 )
 
 // Lock modes.
 const (
+	RowExclusive         = "ROW EXCLUSIVE"
+	ShareRowExclusive    = "SHARE ROW EXCLUSIVE"
 	Share                = "SHARE"
 	ShareUpdateExclusive = "SHARE UPDATE EXCLUSIVE"
 	AccessExclusive      = "ACCESS EXCLUSIVE"
@@ -33,7 +39,11 @@ func (l Lock) statement() string {
 }
 
 // BusyError means that work under locks did not fit in the budget and was rolled back.
-type BusyError struct{ Reason string }
+type BusyError struct {
+	Reason string
+	// Slow means that it had its locks, and the work itself took too long.
+	Slow bool
+}
 
 func (e *BusyError) Error() string { return e.Reason }
 
@@ -69,7 +79,10 @@ func (db *DB) Locked(ctx context.Context, locks []Lock, work func(context.Contex
 	failed, err := acquire(timed, tx, locks, time.Now().Add(db.Budget/2))
 	if err == nil {
 		if err = work(timed, tx); err == nil {
-			err = tx.Commit(ctx)
+			// Cutting a commit short would only hide how it ended.
+			patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+			defer cancel()
+			err = tx.Commit(patient)
 		}
 	}
 	late := timed.Err() != nil
@@ -78,9 +91,11 @@ func (db *DB) Locked(ctx context.Context, locks []Lock, work func(context.Contex
 	case err == nil || ctx.Err() != nil || Busy(err):
 		return err
 	case failed != nil && (late || Is(err, LockNotAvailable, Canceled)):
-		return &BusyError{fmt.Sprintf("could not lock %s within lock_budget (%s)%s", failed.Table, db.Budget, db.holders(ctx, failed.Table))}
-	case late || Is(err, LockNotAvailable, Canceled, IdleTimeout):
-		return &BusyError{fmt.Sprintf("did not finish within lock_budget (%s): %s", db.Budget, Message(err))}
+		return &BusyError{Reason: fmt.Sprintf("could not lock %s within lock_budget (%s)%s", failed.Table, db.Budget, db.holders(ctx, failed.Table))}
+	case Is(err, LockNotAvailable):
+		return &BusyError{Reason: "something that it needs is in use: " + Message(err)}
+	case late || Is(err, Canceled, IdleTimeout):
+		return &BusyError{Slow: true, Reason: fmt.Sprintf("did not finish within lock_budget (%s): %s", db.Budget, Message(err))}
 	}
 	return err
 }
@@ -90,6 +105,18 @@ func acquire(ctx context.Context, tx pgx.Tx, locks []Lock, until time.Time) (*Lo
 	// The short timeout covers any lock that a later statement takes unasked.
 	if _, err := tx.Exec(ctx, locks[0].statement()+"; SET LOCAL lock_timeout = 1"); err != nil {
 		return &locks[0], err
+	}
+	if len(locks) > 2 { // usually all are free, and one round trip will do
+		all := "SAVEPOINT try; "
+		for _, lock := range locks[1:] {
+			all += lock.statement() + " NOWAIT; "
+		}
+		if _, err := tx.Exec(ctx, all+"RELEASE try"); !Is(err, LockNotAvailable) {
+			return nil, err
+		}
+		if _, err := tx.Exec(ctx, "ROLLBACK TO try; RELEASE try"); err != nil {
+			return nil, err
+		}
 	}
 	for _, lock := range locks[1:] {
 		for {
@@ -148,4 +175,27 @@ func (db *DB) Breathe(ctx context.Context) error {
 	case <-time.After(min(db.Budget, time.Second)):
 		return nil
 	}
+}
+
+// Within returns the same database with another budget, unless that is zero.
+func (db *DB) Within(budget time.Duration) *DB {
+	other := *db
+	other.Budget = cmp.Or(budget, db.Budget)
+	return &other
+}
+
+// Persist calls try until it is not busy, at most 1+retries times, with ever longer pauses.
+func Persist(ctx context.Context, retries int, what string, try func() error) error {
+	pause := backoff.NewExponentialBackOff()
+	pause.InitialInterval, pause.Multiplier, pause.MaxInterval = 250*time.Millisecond, 2, 3*time.Second
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		err := try()
+		if err != nil && !Busy(err) {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(pause), backoff.WithMaxTries(uint(retries)+1), backoff.WithMaxElapsedTime(0), backoff.WithNotify(func(err error, _ time.Duration) {
+		slog.Info("backing off", "table", what, "cause", err)
+	}))
+	return err
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -57,31 +55,12 @@ func (s *Snapshot) Scan(ctx context.Context, oid uint32, expressions []string, w
 // Read passes each row of one range to row, as CopyOut does. It stops with a
 // BusyError if the application starts to wait for it.
 func (s *Scan) Read(ctx context.Context, part int, row func(tuple []byte) error) error {
-	conn, err := s.snapshot.db.begin(ctx, s.snapshot.name)
-	if err != nil {
-		return err
-	}
-	defer end(conn)
-	ctx, stop := context.WithCancelCause(ctx)
-	var watching sync.WaitGroup
-	pid, socket := conn.Conn().PgConn().PID(), conn.Conn().PgConn().Conn()
-	watching.Go(func() {
-		if busy := s.awaitWaiter(ctx, pid); busy != nil {
-			stop(busy)
-			_ = socket.Close() // releases the lock now, even if row is blocked
-		}
-	})
-	err = s.read(ctx, conn.Conn(), part, row)
-	stop(nil)
-	watching.Wait()
-	if cause := context.Cause(ctx); err != nil && Busy(cause) {
-		return cause
-	}
+	err := s.snapshot.Read(ctx, func(ctx context.Context, conn *pgx.Conn) error { return s.read(ctx, conn, part, row) })
 	if Is(err, UndefinedTable, UndefinedColumn, UndefinedSchema) {
 		return ErrChanged
 	}
 	if Is(err, LockNotAvailable) {
-		return &BusyError{"could not read " + s.table + s.snapshot.db.holders(context.WithoutCancel(ctx), s.table)}
+		return &BusyError{Reason: "could not read " + s.table + s.snapshot.db.holders(context.WithoutCancel(ctx), s.table)}
 	}
 	return err
 }
@@ -112,25 +91,4 @@ func (s *Scan) read(ctx context.Context, conn *pgx.Conn, part int, row func([]by
 		}
 	}
 	return CopyOut(ctx, conn.PgConn(), query, row)
-}
-
-// awaitWaiter returns an error once the read holds up DDL, because everyone queues behind that.
-func (s *Scan) awaitWaiter(ctx context.Context, pid uint32) error {
-	db := s.snapshot.db
-	ticker := time.NewTicker(min(db.Budget/2, time.Second))
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-ticker.C:
-		}
-		var waiter uint32
-		err := db.QueryRow(context.WithoutCancel(ctx), `
-			SELECT pid FROM pg_locks WHERE CASE WHEN NOT granted AND relation = $1 THEN $2 = ANY (pg_blocking_pids(pid)) END LIMIT 1`,
-			s.oid, pid).Scan(&waiter)
-		if err == nil {
-			return &BusyError{fmt.Sprintf("stopped reading %s to give way to pid %d, which wants to lock it", s.table, waiter)}
-		}
-	}
 }

@@ -61,7 +61,8 @@ func (a *applier) advance(ctx context.Context, lsn checkpoint.LSN, micros int64,
 	a.doubt() // before an ending gives the segment its successor's id, and again after
 	var whole []change.Ending
 	for ; len(a.endings) > 0 && a.endings[0].LSN < lsn; a.endings = a.endings[1:] {
-		if e := a.endings[0]; a.end(&e) {
+		e := a.endings[0]
+		if e.Epoch = a.epoch; a.end(&e) {
 			whole = append(whole, e)
 			a.doubt()
 		}

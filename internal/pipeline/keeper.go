@@ -56,6 +56,9 @@ func Start(ctx context.Context, sides *proof.Sides, options Options) *Keeper {
 	return k
 }
 
+// Streaming reports whether this process owns the pipeline and has set it up.
+func (k *Keeper) Streaming() bool { return k.feed.latest() != nil }
+
 // Wait returns when the keeper's context has ended, or it has given up.
 func (k *Keeper) Wait() error {
 	<-k.done

@@ -76,11 +76,9 @@ func (s *session) load(ctx context.Context, identity schema.Source) (*clickhouse
 		}
 		return state, archive.Commit(ctx, &state.Checkpoint, state.Catalog.JSON())
 	}
-	endings, err := archive.Endings(ctx, clickhouse.Durable(&state.Checkpoint), change.Retired, change.Returned, change.Restored)
+	endings, err := archive.Endings(ctx, clickhouse.Durable(&state.Checkpoint), change.Retired)
 	for _, e := range endings {
-		if s.receipts[e.Receipt.ID] = e.Receipt.Time; e.Reason == change.Retired {
-			s.tracker.ended[e.Segment.ID] = e
-		}
+		s.tracker.ended[e.Segment.ID] = e
 	}
 	return state, err
 }
@@ -117,7 +115,7 @@ func (s *session) restart(ctx context.Context, identity schema.Source, gap strin
 		segment.Suspect = 0 // the log may have gone back
 		segment.Doubt(schema.Stale, 0, "there was a gap in the log")
 	}
-	if s.bridge = len(s.receipts) > 0 || slices.ContainsFunc(c.Segments, func(s *schema.Segment) bool { return s.Loaded }); s.bridge {
+	if s.bridge = len(s.tracker.ended) > 0 || slices.ContainsFunc(c.Segments, func(s *schema.Segment) bool { return s.Loaded }); s.bridge {
 		slog.Warn("there is a gap in the log; retention is held until every table has been compared", "cause", gap)
 		found := schema.Gap{Found: time.Now().UTC(), From: state.Durable.LSN().String(), Cause: gap}
 		if open := c.OpenGap(); open != nil {

@@ -34,8 +34,6 @@ type session struct {
 	// start is where its stream begins, and bridge that a gap lies before it.
 	start  checkpoint.LSN
 	bridge bool
-	// receipts holds the times of those that the archive has, by id.
-	receipts map[int64]time.Time
 
 	alerts chan struct{}
 	settle atomic.Bool
@@ -44,17 +42,21 @@ type session struct {
 }
 
 func newSession(source capture.Source, sides *proof.Sides, f *feed, owner *ledger.Owner) *session {
-	s := &session{source: source, sides: sides, feed: f, owner: owner, alerts: make(chan struct{}, 1), receipts: map[int64]time.Time{}}
+	s := &session{source: source, sides: sides, feed: f, owner: owner, alerts: make(chan struct{}, 1)}
 	s.tracker = &tracker{archive: sides.Archive, publish: f.set, ended: map[schema.SegmentID]change.Ending{}}
 	s.watcher = &watcher{session: s, unreadable: map[schema.OID]setback{}}
 	s.applier = &applier{tracker: s.tracker, alert: s.alert, misses: map[schema.SegmentID]sink.Miss{}}
 	return s
 }
 
-// Update, Announce and Reach make the session a reconcile.Owner.
+// Update, Shape, Announce and Reach make the session a reconcile.Owner.
 
 func (s *session) Update(ctx context.Context, edit func(*clickhouse.State)) error {
 	return s.tracker.Update(ctx, edit)
+}
+
+func (s *session) Shape(ctx context.Context, id schema.SegmentID) (*schema.Shape, error) {
+	return s.tracker.Shape(ctx, id)
 }
 
 func (s *session) Announce(lsn checkpoint.LSN, segments []schema.SegmentID) func() {
@@ -117,8 +119,13 @@ func (s *session) run(stop context.Context) error {
 }
 
 func (s *session) missedReceipts(ctx context.Context, each func(*change.Receipt) error) error {
-	return ledger.Receipts(ctx, s.source.DB, s.feed.latest().Catalog.Archive, func(r *change.Receipt) error {
-		if s.receipts[r.ID].Equal(r.Time) {
+	state := s.feed.latest()
+	saved, err := s.sides.Archive.Receipts(ctx, clickhouse.Durable(&state.Checkpoint))
+	if err != nil {
+		return err
+	}
+	return ledger.Receipts(ctx, s.source.DB, state.Catalog.Archive, func(r *change.Receipt) error {
+		if saved(r) {
 			return nil
 		}
 		slog.Warn("a receipt fell into the gap; if the archive is an old copy it may lack these rows", "table", r.Name, "mode", r.Mode, "rows", r.Rows)

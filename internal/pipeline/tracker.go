@@ -33,9 +33,11 @@ type tracker struct {
 	stored *schema.Catalog
 	// prepared is the catalog's tables as they were when the views were last made.
 	prepared []*schema.Table
+	// viewsReady: the views know of every kind of row that is stored. Until they do, nothing more is revealed.
+	viewsReady bool
 	// looked: the source's catalog has been taken in since the session began.
 	looked bool
-	// ended holds every retired segment, and the truncated ones that a restore has named.
+	// ended holds every retired segment, and the other ended ones that a restore has named.
 	ended map[schema.SegmentID]change.Ending
 	// failed is set by a commit that did not succeed, after which memory and archive may disagree.
 	failed error
@@ -65,12 +67,12 @@ func (t *tracker) Shape(ctx context.Context, id schema.SegmentID) (*schema.Shape
 	if s := t.state.Catalog.Segment(id); s != nil {
 		return t.state.Catalog.Shape(s), nil
 	}
-	if _, known := t.ended[id]; !known { // on_delete: keep shows truncated rows, so restore can take those back too
-		endings, err := t.archive.Endings(ctx, clickhouse.Durable(&t.state.Checkpoint), change.Truncated)
+	if _, known := t.ended[id]; !known { // restore can take kept rows out of any segment
+		endings, err := t.archive.Endings(ctx, clickhouse.Durable(&t.state.Checkpoint), change.Truncated, change.Superseded, change.Returned)
 		if err != nil {
 			return nil, err
 		}
-		if i := slices.IndexFunc(endings, func(e change.Ending) bool { return e.Segment.ID == id }); i >= 0 {
+		if i := slices.IndexFunc(endings, func(e change.Ending) bool { return e.Segment.ID == id && e.Shape != nil }); i >= 0 {
 			t.ended[id] = endings[i]
 		}
 	}
@@ -96,7 +98,9 @@ func (t *tracker) commit(ctx context.Context) error {
 
 func (t *tracker) write(ctx context.Context) error {
 	s := &t.state
-	t.reveal()
+	if t.viewsReady {
+		t.reveal()
+	}
 	var encoded []byte
 	if t.edited && !reflect.DeepEqual(t.stored, s.Catalog) {
 		t.stored, encoded = s.Catalog.Clone(), s.Catalog.JSON()
@@ -120,6 +124,10 @@ func (t *tracker) write(ctx context.Context) error {
 			}
 		}
 		t.prepared, t.edited = s.Catalog.Clone().Tables, true
+	}
+	if !t.viewsReady {
+		t.viewsReady = true
+		return t.write(ctx)
 	}
 	t.publish(&clickhouse.State{Checkpoint: s.Clone(), Catalog: t.stored})
 	return nil
@@ -170,6 +178,9 @@ func (t *tracker) reveal() {
 // end applies an ending to the catalog and fills it in. It reports false for a
 // receipt that is not about a segment of this archive.
 func (t *tracker) end(e *change.Ending) bool {
+	if e.Reason == change.Discarded {
+		return true
+	}
 	c := t.state.Catalog
 	s := c.Segment(e.Segment.ID)
 	if old, ok := t.ended[e.Segment.ID]; ok && (e.Reason == change.Returned || e.Reason == change.Restored) {
@@ -183,6 +194,13 @@ func (t *tracker) end(e *change.Ending) bool {
 		return false
 	}
 	table := c.Table(s.Table)
+	if e.Reason == change.Thinned {
+		if layout := table.Layout(s.Layout); !layout.Thinned {
+			layout.Thinned, layout.Keeps, t.edited, t.viewsReady = true, true, true, false
+		}
+		e.Outline(table, s)
+		return true
+	}
 	if e.Describe(table, s); e.Reason == change.Restored {
 		return true
 	}

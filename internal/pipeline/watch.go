@@ -83,6 +83,7 @@ func (w *watcher) read(ctx context.Context) (look evolve.Look, err error) {
 	if look.Tables, err = catalog.Describe(ctx, w.source.DB, w.sides.Config, known); err != nil {
 		return look, err
 	}
+	look.Tables = catalog.Archived(look.Tables)
 	if err := w.source.DB.QueryRow(ctx, `SELECT (pg_current_wal_insert_lsn() - '0/0')::int8`).Scan(&look.LSN); err != nil {
 		return look, err
 	}
@@ -116,22 +117,20 @@ func (w *watcher) readPublished(ctx context.Context, streaming bool) (look evolv
 // evolve applies a reading to c. The tracker must be locked.
 func (w *watcher) evolve(c *schema.Catalog, look evolve.Look) {
 	t := w.tracker
-	dropped := map[schema.OID]change.Ending{}
+	gone := map[schema.OID]change.Ending{}
 	for _, e := range t.ended {
-		if e.Reason == change.Retired && e.Next == 0 {
-			dropped[e.Segment.OID] = e
+		if e.Reason == change.Retired && e.Next == 0 && e.Segment.ID > gone[e.Segment.OID].Segment.ID {
+			gone[e.Segment.OID] = e
 		}
 	}
 	look.Whole = t.state.IsWhole
-	look.Retired = func(leaf *catalog.Leaf) bool {
-		e, ok := dropped[leaf.OID]
-		if ok = ok && e.Segment.Name == leaf.Name; ok && e.LSN < w.start {
-			// Copying it again would double its rows, and comparing it could hide some.
-			leaf.Problem = problem.New(leaf.Name.String()+" was retired but is back, so the source is an older copy of itself",
-				"drop it by hand if it has not been written to since; the archive has its rows")
-			return false
+	look.Retired = func(leaf *catalog.Leaf) (schema.SegmentID, bool) {
+		e, ok := gone[leaf.OID]
+		if !ok || e.Receipt.Mode == change.Drop && e.Segment.Name != leaf.Name { // OIDs are used again
+			return 0, false
 		}
-		return ok
+		// It was attached again, or the source was recovered to an earlier moment.
+		return e.Segment.ID, e.Segment.Print != leaf.Print() || uint32(e.Epoch) < c.SinceEpoch()
 	}
 	evolve.Apply(c, look)
 }

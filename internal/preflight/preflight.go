@@ -123,12 +123,14 @@ func (r *Report) tables(ctx context.Context, db *pg.DB, archive *clickhouse.Arch
 			func(old *schema.Table) bool { return old.Listed == t.Config.Name }) {
 			list = &r.Troubles
 		}
-		if err := checkTable(ctx, db, t, clock, list); err != nil {
+		if err := checkTable(ctx, db, t, tables, clock, list); err != nil {
 			return err
 		}
-		views = append(views, t.Name.Views()...)
+		if !t.Config.Unarchived {
+			views = append(views, t.Name.Views()...)
+		}
 	}
-	if r.Tables = len(tables); archive == nil {
+	if r.Tables = len(catalog.Archived(tables)); archive == nil {
 		return nil
 	}
 	taken, err := archive.Taken(ctx, views)
@@ -138,7 +140,7 @@ func (r *Report) tables(ctx context.Context, db *pg.DB, archive *clickhouse.Arch
 	return err
 }
 
-func checkTable(ctx context.Context, db *pg.DB, t *catalog.Table, clock pg.Clock, list *[]*problem.Problem) error {
+func checkTable(ctx context.Context, db *pg.DB, t *catalog.Table, all []*catalog.Table, clock pg.Clock, list *[]*problem.Problem) error {
 	if t.Problem != nil {
 		return keep(list, t.Problem)
 	}
@@ -150,13 +152,19 @@ func checkTable(ctx context.Context, db *pg.DB, t *catalog.Table, clock pg.Clock
 	if t.Config.Retention == nil {
 		return nil
 	}
-	policy, err := retention.NewPolicy(ctx, db, t, clock)
+	policy, err := retention.NewPolicy(ctx, db, t, all, clock)
+	if err == nil && t.Config.Retention.Bounds != "" {
+		_, err = policy.NextExpiry(ctx)
+	}
+	if pg.Busy(err) { // it is checked again when it runs
+		return nil
+	}
 	if err != nil {
 		return keep(list, err)
 	}
-	for _, leaf := range t.Leaves {
-		if !leaf.Owned {
-			return keep(list, leaf.NotOwned(db, policy.Mode+" it"))
+	for _, table := range policy.Tables() {
+		if i := slices.IndexFunc(table.Leaves, func(l *catalog.Leaf) bool { return !l.Owned }); i >= 0 {
+			return keep(list, table.Leaves[i].NotOwned(db, "remove its rows"))
 		}
 	}
 	return nil

@@ -54,23 +54,32 @@ type Comparison struct {
 
 // Compare reads both sides of a segment of the moment's catalog.
 func (m *Moment) Compare(ctx context.Context, segment *schema.Segment) (*Comparison, error) {
-	c := m.State.Catalog
-	relations, err := catalog.Relations(ctx, m.Snapshot.Conn(), m.sides.Config.Name, []schema.OID{segment.OID})
+	relation, err := m.relation(ctx, segment)
 	if err != nil {
 		return nil, err
 	}
-	relation := relations[segment.OID]
-	if !Fits(relation, c, segment) {
-		return nil, pg.ErrChanged
-	}
-	cut := clickhouse.Durable(&m.State.Checkpoint)
-	cut.Snapshot, cut.Since = &m.Snapshot.Visibility, c.SinceEpoch()
-	pair, err := m.sides.Pair(ctx, m.Snapshot, c, segment, cut)
+	pair, err := m.sides.Pair(ctx, m.Snapshot, m.State.Catalog, segment, m.cut())
 	if err != nil {
 		return nil, err
 	}
 	digests, err := pair.Digest(ctx)
 	return &Comparison{pair, digests, relation}, err
+}
+
+// relation is the segment's, as the snapshot has it.
+func (m *Moment) relation(ctx context.Context, segment *schema.Segment) (*catalog.Relation, error) {
+	relations, err := catalog.Relations(ctx, m.Snapshot.Conn(), m.sides.Config.Name, []schema.OID{segment.OID})
+	if err == nil && !Fits(relations[segment.OID], m.State.Catalog, segment) {
+		err = pg.ErrChanged
+	}
+	return relations[segment.OID], err
+}
+
+// cut is the archive as of the snapshot.
+func (m *Moment) cut() clickhouse.Cut {
+	cut := clickhouse.Durable(&m.State.Checkpoint)
+	cut.Snapshot, cut.Since = &m.Snapshot.Visibility, m.State.Catalog.SinceEpoch()
+	return cut
 }
 
 // Fits reports whether the segment accounts for every column of the relation,

@@ -159,13 +159,7 @@ func (d *Difference) Describe() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var parts []string
-	for i, c := range d.shape.Columns {
-		if values[i] != nil || len(d.shape.Key) == 0 {
-			parts = append(parts, fmt.Sprintf("%s=%.40s", schema.Typed(c.Name), printable(codec.Text(c.Type, values[i]))))
-		}
-	}
-	row := "row (" + strings.Join(parts, ", ") + ")"
+	row := describe(d.shape, values)
 	switch d.Kind {
 	case Missing:
 		return row + " is missing from the archive", nil
@@ -178,6 +172,17 @@ func (d *Difference) Describe() (string, error) {
 		return row + " differs, or is in the archive more than once", err
 	}
 	return row + " differs in " + strings.Join(columns, ", "), err
+}
+
+// describe names a row by its key.
+func describe(shape *schema.Shape, values [][]byte) string {
+	var parts []string
+	for i, c := range shape.Columns {
+		if values[i] != nil || len(shape.Key) == 0 {
+			parts = append(parts, fmt.Sprintf("%s=%.40s", schema.Typed(c.Name), printable(codec.Text(c.Type, values[i]))))
+		}
+	}
+	return "row (" + strings.Join(parts, ", ") + ")"
 }
 
 func printable(text string) string {

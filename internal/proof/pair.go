@@ -56,15 +56,20 @@ type Pair struct {
 // Pair prepares to read a segment at a snapshot, and the archive at a cut that matches it.
 func (s *Sides) Pair(ctx context.Context, snapshot *pg.Snapshot, c *schema.Catalog, segment *schema.Segment, cut clickhouse.Cut) (*Pair, error) {
 	shape := c.Shape(segment)
-	expressions := make([]string, len(shape.Columns))
+	scan, err := snapshot.Scan(ctx, uint32(segment.OID), expressions(shape), s.Config.Copy.Workers)
+	return &Pair{clickhouse.Selection{Shape: shape, Segment: segment.ID, Cut: cut}, segment.Name, scan, s}, err
+}
+
+// expressions selects a shape's columns in the form that the log has them in.
+func expressions(shape *schema.Shape) []string {
+	all := make([]string, len(shape.Columns))
 	for i, column := range shape.Columns {
-		if expressions[i] = schema.Quote(column.Name); column.Type.Kind == schema.TextOnly {
+		if all[i] = schema.Quote(column.Name); column.Type.Kind == schema.TextOnly {
 			// As in the log, this is the type's output function; a cast to text can differ from it.
-			expressions[i] = "CASE WHEN " + expressions[i] + " IS NOT NULL THEN format('%s', " + expressions[i] + ") END"
+			all[i] = "CASE WHEN " + all[i] + " IS NOT NULL THEN format('%s', " + all[i] + ") END"
 		}
 	}
-	scan, err := snapshot.Scan(ctx, uint32(segment.OID), expressions, s.Config.Copy.Workers)
-	return &Pair{clickhouse.Selection{Shape: shape, Segment: segment.ID, Cut: cut}, segment.Name, scan, s}, err
+	return all
 }
 
 // Rows is a consumer of one range's rows.

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/ledger"
@@ -22,9 +23,11 @@ import (
 // Proof shows that the archive durably held every row of a relation at one
 // snapshot, and no change to it since, up to a checkpoint. Only Prove makes one.
 type Proof struct {
+	leaf  *catalog.Leaf
+	state *clickhouse.State
+	// comparison is nil for a table that the config says not to archive.
 	comparison *Comparison
-	state      *clickhouse.State
-	catchUp    CatchUp
+	rows       uint64
 }
 
 // Refusal is a finding that forbids the removal, as opposed to a failure to check.
@@ -57,6 +60,8 @@ func Obstacle(state *clickhouse.State, oid schema.OID) string {
 	return ""
 }
 
+var errAltered = &Refusal{Reason: "it was altered during the proof, or is archived with other columns than this config names", Outdated: true}
+
 // Prove compares a leaf with its archive. It returns a proof, a *Refusal, or why it could not check.
 func (s *Sides) Prove(ctx context.Context, leaf *catalog.Leaf, catchUp CatchUp) (*Proof, error) {
 	moment, err := s.Moment(ctx, catchUp)
@@ -64,14 +69,20 @@ func (s *Sides) Prove(ctx context.Context, leaf *catalog.Leaf, catchUp CatchUp) 
 		return nil, err
 	}
 	defer moment.Close()
-	if obstacle := Obstacle(moment.State, leaf.OID); obstacle != "" {
-		return nil, &Refusal{Reason: obstacle}
+	p := &Proof{leaf: leaf, state: moment.State}
+	if leaf.Table.Config.Unarchived {
+		return p, moment.Snapshot.Read(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+			return conn.QueryRow(ctx, "SELECT count(*) FROM ONLY "+leaf.Name.SQL(), pgx.QueryExecModeExec).Scan(&p.rows)
+		})
 	}
-	segment := moment.State.Catalog.Relation(leaf.OID)
+	segment, err := moment.segment(leaf)
+	if err != nil {
+		return nil, err
+	}
 	c, err := moment.Compare(ctx, segment)
 	// The leaf was judged expired, and its excluded columns dispensable, as it was then.
-	if errors.Is(err, pg.ErrChanged) || err == nil && (!reflect.DeepEqual(c.Relation, leaf.Relation) || segment.Print != leaf.Print()) {
-		return nil, &Refusal{Reason: "it was altered during the proof, or is archived with other columns than this config names", Outdated: true}
+	if errors.Is(err, pg.ErrChanged) || err == nil && !reflect.DeepEqual(c.Relation, leaf.Relation) {
+		return nil, errAltered
 	}
 	if err != nil {
 		return nil, err
@@ -81,10 +92,9 @@ func (s *Sides) Prove(ctx context.Context, leaf *catalog.Leaf, catchUp CatchUp) 
 		if err != nil {
 			return nil, err
 		}
-		return nil, &Refusal{Differs: true, Reason: fmt.Sprintf("the archive differs (%s): %s; mend it with `pgsilt verify --repair`",
-			findings.Summary(), strings.Join(findings.Examples, "; "))}
+		return nil, differs(findings.Summary(), findings.Examples...)
 	}
-	if err := s.checkEncoding(ctx, moment.Snapshot, leaf); err != nil {
+	if err := moment.checkEncoding(ctx, leaf, "true"); err != nil {
 		return nil, err
 	}
 	unseen, err := s.Archive.Unseen(ctx, c.Selection)
@@ -94,7 +104,24 @@ func (s *Sides) Prove(ctx context.Context, leaf *catalog.Leaf, catchUp CatchUp) 
 	if unseen > 0 {
 		return nil, written(unseen)
 	}
-	return &Proof{c, moment.State, catchUp}, nil
+	p.comparison, p.rows = c, c.Source.Total().Rows
+	return p, nil
+}
+
+// segment returns the leaf's segment, or refuses if the archive's state rules out a removal.
+func (m *Moment) segment(leaf *catalog.Leaf) (*schema.Segment, error) {
+	if obstacle := Obstacle(m.State, leaf.OID); obstacle != "" {
+		return nil, &Refusal{Reason: obstacle}
+	}
+	segment := m.State.Catalog.Relation(leaf.OID)
+	if segment.Print != leaf.Print() {
+		return nil, errAltered
+	}
+	return segment, nil
+}
+
+func differs(summary string, examples ...string) *Refusal {
+	return &Refusal{Differs: true, Reason: fmt.Sprintf("the archive differs (%s): %s; mend it with `pgsilt verify --repair`", summary, strings.Join(examples, "; "))}
 }
 
 func written(changes uint64) *Refusal {
@@ -102,56 +129,110 @@ func written(changes uint64) *Refusal {
 }
 
 // Rows is how many rows were proven.
-func (p *Proof) Rows() uint64 { return p.comparison.Source.Total().Rows }
+func (p *Proof) Rows() uint64 { return p.rows }
 
-// Redeem checks that the proof still holds and writes the removal's receipt.
-// The transaction must have the relation locked against writers, and go on to remove it.
+// Claim is a proven relation, and what is about to be done to it.
+type Claim struct {
+	*Proof
+	Mode  change.Mode
+	Bytes int64
+}
+
+// Redeem checks that the proofs still hold and writes the removals' receipts. The
+// transaction must have the relations locked against writers, and go on to remove them.
 //
 // With writers locked out, a marker committed now follows every change that
-// the relation will ever have. Once the archive is durable past the marker, it
-// holds them all, and there must be none that the proof did not cover. What the
+// the relations will ever have. Once the archive is durable past the marker, it
+// holds them all, and there must be none that the proofs did not cover. What the
 // log does not carry shows in the catalog, which must be as it was.
-func (p *Proof) Redeem(ctx context.Context, tx pgx.Tx, mode string) (*change.Receipt, error) {
-	c, sides := p.comparison, p.comparison.sides
+func (s *Sides) Redeem(ctx context.Context, tx pgx.Tx, catchUp CatchUp, claims []Claim) ([]*change.Receipt, error) {
 	var (
 		state     *clickhouse.State
-		changes   uint64
 		relations map[schema.OID]*catalog.Relation
+		oids      []schema.OID
 		group     errgroup.Group
 	)
+	for _, claim := range claims {
+		oids = append(oids, claim.leaf.OID)
+	}
 	group.Go(func() (err error) {
-		if state, err = p.catchUp(ctx); err != nil {
-			if ctx.Err() != nil {
-				return &pg.BusyError{Reason: fmt.Sprintf("the archive did not catch up within lock_budget (%s)", sides.DB.Budget)}
-			}
-			return err
-		}
-		now := c.Selection
-		now.Cut.Bounds, now.Cut.Void = state.Durable, state.Void
-		changes, err = sides.Archive.Since(ctx, now, p.state.Durable.LSN())
+		state, err = s.unwritten(ctx, catchUp, claims)
 		return err
 	})
 	group.Go(func() (err error) {
-		relations, err = catalog.Relations(ctx, tx, sides.Config.Name, []schema.OID{c.Relation.OID})
-		return err
+		if relations, err = catalog.Relations(ctx, tx, s.Config.Name, oids); err != nil {
+			return err
+		}
+		return noStrays(ctx, tx, oids)
 	})
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	if obstacle := Obstacle(state, c.Relation.OID); obstacle != "" {
-		return nil, &Refusal{Reason: obstacle}
+	receipts := make([]*change.Receipt, len(claims))
+	for i, claim := range claims {
+		if err := claim.holds(state, relations[claim.leaf.OID]); err != nil {
+			return nil, err
+		}
+		receipts[i] = receipt(claim.leaf, claim.Mode)
+		if receipts[i].Rows, receipts[i].Bytes = claim.rows, claim.Bytes; claim.comparison != nil {
+			receipts[i].Segment, receipts[i].Digest = claim.comparison.Segment, claim.comparison.Source.Total().String()
+		}
 	}
+	return receipts, s.record(ctx, tx, state, receipts)
+}
+
+// unwritten waits for the archive, and refuses if it has any change that came after a proof.
+func (s *Sides) unwritten(ctx context.Context, catchUp CatchUp, claims []Claim) (*clickhouse.State, error) {
+	state, err := catchUp(ctx)
+	if err != nil && ctx.Err() != nil {
+		return nil, &pg.BusyError{Reason: fmt.Sprintf("the archive did not catch up within lock_budget (%s)", s.DB.Budget)}
+	}
+	var (
+		selections []clickhouse.Selection
+		proven     []checkpoint.LSN
+	)
+	for _, claim := range claims {
+		if err == nil && claim.comparison != nil {
+			now := claim.comparison.Selection
+			now.Cut.Bounds, now.Cut.Void = state.Durable, state.Void
+			selections, proven = append(selections, now), append(proven, claim.state.Durable.LSN())
+		}
+	}
+	if len(selections) == 0 {
+		return state, err
+	}
+	changes, err := s.Archive.Since(ctx, selections, proven)
 	if changes > 0 {
 		return nil, written(changes)
 	}
-	if state.Catalog.Relation(c.Relation.OID).ID != c.Segment || state.Catalog.SinceEpoch() != c.Cut.Since ||
-		!reflect.DeepEqual(relations[c.Relation.OID], c.Relation) || !c.Relation.Published() {
-		return nil, &Refusal{Reason: "its storage, columns, bounds or publication changed after the proof", Outdated: true}
+	return state, err
+}
+
+func (p *Proof) holds(state *clickhouse.State, now *catalog.Relation) error {
+	same := reflect.DeepEqual(now, p.leaf.Relation)
+	if c := p.comparison; c != nil {
+		if obstacle := Obstacle(state, p.leaf.OID); obstacle != "" {
+			return &Refusal{Reason: obstacle}
+		}
+		same = same && state.Catalog.Relation(p.leaf.OID).ID == c.Segment && state.Catalog.SinceEpoch() == c.Cut.Since && now.Published()
 	}
-	sum := c.Source.Total()
-	receipt := &change.Receipt{
-		Mode: mode, Segment: c.Segment, OID: c.Relation.OID, Name: c.Relation.Name.String(), Bound: c.Relation.Bound,
-		Rows: sum.Rows, Bytes: c.Scan.Bytes, Digest: sum.String(),
+	if !same {
+		return &Refusal{Reason: "its storage, columns, bounds or publication changed after the proof", Outdated: true}
 	}
-	return receipt, ledger.Write(ctx, tx, state.Catalog.Archive, receipt)
+	return nil
+}
+
+func receipt(leaf *catalog.Leaf, mode change.Mode) *change.Receipt {
+	return &change.Receipt{Mode: mode, OID: leaf.OID, Table: leaf.Table.Name.String(), Name: leaf.Name.String(), Bound: leaf.Bound}
+}
+
+func (s *Sides) record(ctx context.Context, tx pgx.Tx, state *clickhouse.State, receipts []*change.Receipt) error {
+	same, err := ledger.Unbroken(ctx, tx, s.Config.Name, state.Term)
+	if err == nil && !same {
+		return &Refusal{Reason: "the pipeline started over after the proof", Outdated: true}
+	}
+	for i := 0; i < len(receipts) && err == nil; i++ {
+		err = ledger.Write(ctx, tx, state.Catalog.Archive, receipts[i])
+	}
+	return err
 }

@@ -32,6 +32,8 @@ type Owner interface {
 	Update(ctx context.Context, edit func(*clickhouse.State)) error
 	// Reach returns once the stream is durable up to lsn.
 	Reach(ctx context.Context, lsn checkpoint.LSN) (*clickhouse.State, error)
+	// Shape returns the shape of a segment, also of one that has ended, or nil.
+	Shape(ctx context.Context, id schema.SegmentID) (*schema.Shape, error)
 	// Announce tells the stream that segments are being reconciled at lsn, until
 	// done is called: changes from there on may need the values that it writes.
 	Announce(lsn checkpoint.LSN, segments []schema.SegmentID) (done func())
@@ -162,10 +164,24 @@ func (t *transaction) reconcile(ctx context.Context, s *schema.Segment, relation
 		verb, work = "copied", t.load
 	}
 	rows, err := work(ctx, pair)
+	if err == nil && s.Revives != 0 {
+		err = t.revive(ctx, s)
+	}
 	if err == nil {
 		slog.Info(verb, "table", s.Name, "rows", rows, "took", time.Since(began).Round(time.Millisecond))
 	}
 	return err
+}
+
+// revive sees to it that the rows of a retired relation that has come back are not there twice.
+func (t *transaction) revive(ctx context.Context, s *schema.Segment) error {
+	shape, err := t.Owner.Shape(ctx, s.Revives)
+	if err != nil || shape == nil || shape.Layout != s.Layout {
+		return err
+	}
+	// The cut takes in this transaction's own rows.
+	cut := clickhouse.Cut{Bounds: t.cut.Bounds, Void: slices.DeleteFunc(slices.Clone(t.cut.Void), func(l checkpoint.LSN) bool { return l == t.lsn.Before() })}
+	return t.Sides.Archive.Revive(ctx, clickhouse.Selection{Shape: shape, Segment: s.Revives, Cut: cut}, s.ID, t.reserve)
 }
 
 // dismiss takes a segment's rows out of the view, for its successor's to take their place.
@@ -173,13 +189,6 @@ func (t *transaction) dismiss(ctx context.Context, s *schema.Segment) error {
 	table, reason := t.catalog.Table(s.Table), change.Superseded
 	if s.State == schema.Replaced {
 		reason = change.Truncated
-	} else if table.KeepDeleted {
-		// Its deleted rows must stay, so its live ones go one by one.
-		reason = change.Truncated
-		rows := clickhouse.Selection{Shape: table.Shape(s), Segment: s.ID, Cut: t.cut}
-		if err := t.Sides.Archive.Vacate(ctx, rows, t.reserve); err != nil {
-			return err
-		}
 	}
 	ending := change.Ending{Position: t.reserve(1), Reason: reason}
 	ending.Describe(table, s)
@@ -196,6 +205,7 @@ func (t *transaction) commit(c *schema.Catalog) {
 			layout.Keeps = layout.Keeps || c.Table(s.Table).KeepDeleted
 			c.Remove(s.ID)
 		default:
+			s.Revives = 0
 			s.Clear(uint64(t.lsn), t.snapshot.Taken)
 		}
 	}

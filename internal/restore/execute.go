@@ -69,7 +69,8 @@ func (r *Restorer) execute(ctx context.Context, plan *Plan, home bool) error {
 			return nil
 		}
 		var touched []schema.OID
-		if err := tx.QueryRow(ctx, `SELECT array(SELECT relation FROM pg_locks JOIN pg_inherits ON inhrelid = relation
+		if err := tx.QueryRow(ctx, `SELECT array(SELECT relation FROM pg_locks
+			JOIN pg_class c ON c.oid = relation AND relkind = 'r' AND relpersistence = 'p' AND relnamespace <> 'pgsilt'::regnamespace
 			WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock')`).Scan(&touched); err != nil {
 			return err
 		}
@@ -182,13 +183,17 @@ func (r *Restorer) writePart(ctx context.Context, tx pgx.Tx, plan *Plan, j *job,
 			plan.Notes = append(plan.Notes, fmt.Sprintf("%s no longer has the column %s; its values stay in the history", part.From, schema.Typed(name)))
 		}
 	}
-	if j.home && (part.shown || j.table.KeepDeleted) {
+	if j.home && part.shown {
+		mode := change.Restore
+		if part.kept != nil {
+			mode = change.RestoreKept
+		}
 		receipt := func(keys []byte, count uint64) error {
 			return ledger.Write(ctx, tx, r.State.Catalog.Archive, &change.Receipt{
-				Mode: change.Restore, Segment: part.Segment.ID, OID: part.Segment.OID, Name: part.From, Bound: part.Segment.Bound, Rows: count, Keys: keys,
+				Mode: mode, Segment: part.Segment.ID, OID: part.Segment.OID, Table: j.table.Name.String(), Name: part.From, Bound: part.Segment.Bound, Rows: count, Keys: keys,
 			})
 		}
-		if !load.Distinct || part.selection.Filter != "" || j.table.KeepDeleted {
+		if !load.Distinct || part.selection.Filter != "" || part.kept != nil {
 			load.Keys = receipt
 		} else if err := receipt(nil, part.Rows); err != nil {
 			return err

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgsilt/pgsilt/internal/ledger"
@@ -42,13 +41,9 @@ func (r *Restorer) recreate(ctx context.Context, plan *Plan, j *job, part *Part)
 	if err != nil || len(locks) == 0 {
 		return err
 	}
-	_, err = backoff.Retry(ctx, func() (struct{}, error) {
-		err := r.Target.Locked(ctx, locks, func(ctx context.Context, tx pgx.Tx) error { return r.create(ctx, tx, plan, j, part) })
-		if err != nil && !pg.Busy(err) {
-			err = backoff.Permanent(err)
-		}
-		return struct{}{}, err
-	}, backoff.WithMaxTries(7))
+	err = pg.Persist(ctx, 6, s.Name.String(), func() error {
+		return r.Target.Locked(ctx, locks, func(ctx context.Context, tx pgx.Tx) error { return r.create(ctx, tx, plan, j, part) })
+	})
 	if pg.Is(err, pg.Overlap, pg.CheckViolation) {
 		plan.Notes = append(plan.Notes, fmt.Sprintf("%s was not made again: %s", s.Name, pg.Message(err)))
 		return nil

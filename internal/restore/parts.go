@@ -23,7 +23,7 @@ type planner struct {
 }
 
 func (p *planner) readEndings(ctx context.Context) (err error) {
-	reasons := []change.Reason{change.Retired, change.Truncated, change.Superseded, change.Returned}
+	reasons := []change.Reason{change.Retired, change.Truncated, change.Superseded, change.Returned, change.Thinned}
 	if p.now, err = p.Archive.Endings(ctx, clickhouse.Durable(&p.State.Checkpoint), reasons...); err != nil {
 		return err
 	}
@@ -39,21 +39,33 @@ func hidden(t *schema.Table, endings []change.Ending) map[schema.SegmentID]bool 
 	return ids
 }
 
-// segments lists those whose rows the table's view had at the cut, oldest first.
-func (p *planner) segments(t *schema.Table) (parts []*Part) {
+// parts lists what the table's view had at the cut, oldest first: the rows that
+// stood in each segment, and the versions that tombstones kept.
+func (p *planner) parts(t *schema.Table) (parts []*Part) {
 	then, now := hidden(t, p.then), hidden(t, p.now)
+	add := func(part Part) {
+		if t.KeepDeleted {
+			parts = append(parts, &Part{Ending: part.Ending, State: "deleted", shown: true, kept: &clickhouse.Kept{By: change.Delete}})
+		}
+		if !then[part.Segment.ID] {
+			parts = append(parts, &part)
+		}
+	}
+	for _, run := range clickhouse.Thinnings(t, p.then) {
+		parts = append(parts, &Part{Ending: run.Ending, State: string(change.Retired), shown: true, kept: &run.Kept})
+	}
 	for _, e := range p.now {
-		if e.Segment.Table == t.ID && e.Shape != nil && !then[e.Segment.ID] {
-			parts = append(parts, &Part{Ending: e, State: string(e.Reason), shown: !now[e.Segment.ID]})
+		if e.Segment.Table == t.ID && e.Shape != nil {
+			add(Part{Ending: e, State: string(e.Reason), shown: !now[e.Segment.ID]})
 		}
 	}
 	for _, s := range p.State.Catalog.Segments {
 		if s.Table == t.ID && s.Layout != 0 {
-			part := &Part{State: "live", shown: s.State == schema.Unproven}
+			part := Part{State: "live", shown: s.State == schema.Unproven}
 			if part.Describe(t, s); part.shown {
 				part.State = string(s.State)
 			}
-			parts = append(parts, part)
+			add(part)
 		}
 	}
 	slices.SortStableFunc(parts, func(a, b *Part) int { return int(a.Segment.ID) - int(b.Segment.ID) })
@@ -75,7 +87,7 @@ func (p *planner) add(ctx context.Context, t *schema.Table) error {
 		}
 	}
 	j.home = p.Settle != nil && j.into == t.InSource()
-	parts, filter := p.segments(t), p.request.Where
+	parts, filter := p.parts(t), p.request.Where
 	if !first {
 		filter = p.refers(t)
 	} else if p.request.Partition != "" {
@@ -90,17 +102,13 @@ func (p *planner) add(ctx context.Context, t *schema.Table) error {
 	}
 	for _, part := range parts {
 		part.From, part.Into = part.Segment.Name.String(), j.into.String()
-		part.selection = clickhouse.Selection{Shape: part.Shape, Segment: part.Segment.ID, Cut: p.cut, Filter: filter, Table: t}
-		candidates := []*Part{part}
-		if t.KeepDeleted {
-			deleted := *part
-			deleted.State, deleted.selection.Deleted, deleted.shown = "deleted", true, true
-			candidates = append(candidates, &deleted)
+		part.selection = clickhouse.Selection{Shape: part.Shape, Segment: part.Segment.ID, Cut: p.cut, Filter: filter, Table: t, Kept: part.kept}
+		if part.kept != nil { // of several rows that had one key, only the latest can have it again
+			part.kept.Latest = p.request.Into == ""
 		}
-		for _, candidate := range candidates {
-			if err := p.count(ctx, j, candidate); err != nil {
-				return err
-			}
+		j.selected = append(j.selected, part.selection)
+		if err := p.count(ctx, j, part); err != nil {
+			return err
 		}
 	}
 	p.plan.jobs, p.plan.Parts = append(p.plan.jobs, j), append(p.plan.Parts, j.parts...)
@@ -117,12 +125,12 @@ func (p *planner) count(ctx context.Context, j *job, part *Part) (err error) {
 		return problem.Usage(fmt.Sprintf("--where: %.300s", cause), "write a condition that `pgsilt query` accepts on "+j.table.Name.View())
 	}
 	switch {
-	case err != nil || part.Rows == 0 && (p.request.Partition == "" || part.selection.Filter != "" || part.State != string(change.Retired)):
+	case err != nil || part.Rows == 0 && (p.request.Partition == "" || part.selection.Filter != "" || part.Reason != change.Retired || part.kept != nil):
 	case j.home && part.shown && p.request.AsOf != "":
 		// Older values would take the place of the ones that only the archive has.
 		p.note("%s has left PostgreSQL and is left out; restore it without --as-of, or --into a new table", part.From)
-	case j.home && j.table.KeepDeleted && len(part.Shape.Key) == 0 && (part.selection.Deleted || part.State == "live"):
-		p.note("the deleted rows of %s have no key to tell them from live ones, and are left out; restore them --into a new table", part.From)
+	case j.home && j.table.KeepDeleted && part.State == "live":
+		p.note("%s keeps its deleted rows, so its past would double them; restore it without --as-of, or --into a new table", part.From)
 	default:
 		j.parts = append(j.parts, part)
 	}
@@ -143,11 +151,7 @@ func (p *planner) refers(t *schema.Table) string {
 			if parent.table.InSource() != key.To {
 				continue
 			}
-			selections := make([]clickhouse.Selection, len(parent.parts))
-			for i, part := range parent.parts {
-				selections[i] = part.selection
-			}
-			conditions = append(conditions, p.Archive.Refers(key.Columns, selections, key.Targets))
+			conditions = append(conditions, p.Archive.Refers(key.Columns, parent.selected, key.Targets))
 		}
 	}
 	return strings.Join(conditions, " OR ")

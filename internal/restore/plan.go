@@ -65,6 +65,7 @@ type Part struct {
 	selection     clickhouse.Selection
 	// shown means that the table's view has the rows now, though PostgreSQL does not.
 	shown bool
+	kept  *clickhouse.Kept
 }
 
 // job is one table's share.
@@ -74,6 +75,8 @@ type job struct {
 	// home means that the rows return to the mirrored table, and so to the archive.
 	home  bool
 	parts []*Part
+	// selected is all its rows that the request names, also those that PostgreSQL still has.
+	selected []clickhouse.Selection
 }
 
 // Check finds the mistakes in a request that catching up could not mend.
@@ -90,7 +93,7 @@ func (r *Restorer) Check(ctx context.Context, request Request) error {
 
 // Plan works out the parts and counts their rows. It changes nothing.
 func (r *Restorer) Plan(ctx context.Context, request Request) (*Plan, error) {
-	root, err := r.find(ctx, request.Table)
+	tables, err := r.Tables(ctx, request)
 	if err != nil {
 		return nil, err
 	}
@@ -102,16 +105,21 @@ func (r *Restorer) Plan(ctx context.Context, request Request) (*Plan, error) {
 	if err := p.readEndings(ctx); err != nil {
 		return nil, err
 	}
-	tables := []*schema.Table{root}
-	if request.Children {
-		tables = descendants(r.State.Catalog, root)
-	}
 	for _, table := range tables {
 		if err := p.add(ctx, table); err != nil {
 			return nil, err
 		}
 	}
 	return p.plan, nil
+}
+
+// Tables lists the tables that a request reads, parents first.
+func (r *Restorer) Tables(ctx context.Context, request Request) ([]*schema.Table, error) {
+	root, err := r.find(ctx, request.Table)
+	if err != nil || !request.Children {
+		return []*schema.Table{root}, err
+	}
+	return descendants(r.State.Catalog, root), nil
 }
 
 func (r *Restorer) find(ctx context.Context, text string) (*schema.Table, error) {

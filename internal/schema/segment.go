@@ -54,6 +54,8 @@ type Segment struct {
 
 	State  State  `json:"state"`
 	Reason string `json:"reason,omitempty"`
+	// Revives is the retired segment of the same relation, whose unchanged rows it is to take over.
+	Revives SegmentID `json:"revives,omitempty"`
 	// Loaded means that it has been copied once.
 	Loaded bool `json:"loaded,omitempty"`
 	// Print changes whenever its rows may have changed outside the log.

@@ -104,6 +104,8 @@ type Layout struct {
 	Created bool `json:"created,omitempty"`
 	// Keeps means that it holds rows that are no longer in PostgreSQL.
 	Keeps bool `json:"keeps,omitempty"`
+	// Thinned means that retention has deleted some of its rows, one by one.
+	Thinned bool `json:"thinned,omitempty"`
 	// Spent means that only the history has a use for it.
 	Spent bool `json:"spent,omitempty"`
 }

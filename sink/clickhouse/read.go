@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
@@ -35,28 +36,36 @@ type Selection struct {
 	// Filter, if set, is a user's condition on the columns of Table by their names.
 	Filter string
 	Table  *schema.Table
-	// Deleted takes, instead of the live rows, those that on_delete: keep kept.
-	Deleted bool
+	// Kept, if set, takes kept versions of Table instead of the rows that stand.
+	Kept *Kept
+	// keys, if set, is a condition on the stored key.
+	keys string
+}
+
+// Among narrows the selection to the keys of a block's rows.
+func (s Selection) Among(rows *codec.Block) (_ Selection, err error) {
+	s.keys, err = among(rows.Key())
+	return s, err
+}
+
+func among(columns []codec.Named) (string, error) {
+	encoded, err := encodeNative(input(columns))
+	return fmt.Sprintf("(%s) IN (SELECT %[1]s FROM format(Native, base64Decode('%s')))", names(columns), base64.StdEncoding.EncodeToString(encoded)), err
 }
 
 func (a *Archive) selection(s Selection, columns string) string {
-	layout, where := layoutOf(s.Shape), s.Cut.of(s.Segment)
-	if s.Deleted {
-		const id = "_epoch, _lsn, _seq"
-		return a.filtered(s, columns, fmt.Sprintf("SELECT * FROM (%s) WHERE (%s) NOT IN (%s)",
-			a.newest(layout, "*", where, true), id, a.newest(layout, id, where, false)))
+	layout, where, r := layoutOf(s.Shape), s.Cut.of(s.Segment), reading{kept: s.Kept, keepDeleted: s.Kept != nil && s.Table.KeepDeleted}
+	if s.keys != "" {
+		where += " AND " + s.keys
 	}
 	if s.Filter == "" {
-		return a.newest(layout, columns, where, false)
+		return a.newest(layout, columns, where, r)
 	}
-	return a.filtered(s, columns, a.newest(layout, "*", where, false))
+	return a.filtered(s, columns, a.newest(layout, "*", where, r))
 }
 
 // filtered applies the user's condition where only the user's names are in scope.
 func (a *Archive) filtered(s Selection, columns, rows string) string {
-	if s.Filter == "" {
-		return "SELECT " + columns + " FROM (" + rows + ")"
-	}
 	var inner, outer []string
 	for _, c := range viewColumns(s.Table) {
 		value := "NULL"
@@ -124,12 +133,16 @@ func (a *Archive) Count(ctx context.Context, s Selection) (uint64, error) {
 	return a.number(ctx, a.selection(s, "count() AS n"))
 }
 
-// Counts is the number of live rows in each of a table's segments.
-func (a *Archive) Counts(ctx context.Context, t *schema.Table, cut Cut) (map[schema.SegmentID]uint64, error) {
+// Counts is the number of live rows in each of a table's open segments.
+func (a *Archive) Counts(ctx context.Context, c *schema.Catalog, table schema.TableID, cut Cut) (map[schema.SegmentID]uint64, error) {
 	counts := map[schema.SegmentID]uint64{}
-	for _, layout := range t.Layouts {
+	var open []schema.SegmentID
+	for _, s := range c.Where(func(s *schema.Segment) bool { return s.Table == table && s.Open() }) {
+		open = append(open, s.ID)
+	}
+	for _, layout := range c.Table(table).Layouts {
 		rows, err := records(ctx, a.t, 2, "SELECT toString(_segment), toString(count()) FROM ("+
-			a.newest(layout, "_segment", cut.condition(), false)+") GROUP BY _segment")
+			a.newest(layout, "_segment", "_segment IN "+array(open)+" AND "+cut.condition(), reading{})+") GROUP BY _segment")
 		if err != nil {
 			return nil, err
 		}
@@ -147,36 +160,27 @@ func (a *Archive) Counts(ctx context.Context, t *schema.Table, cut Cut) (map[sch
 
 // Unseen counts the segment's versions within the cut's bounds that its snapshot does not see.
 func (a *Archive) Unseen(ctx context.Context, s Selection) (uint64, error) {
-	return a.versions(ctx, s, s.Cut.unseen())
+	return a.number(ctx, a.versions(s, "count()", s.Cut.unseen()))
 }
 
-// Since counts the segment's versions within the cut's bounds that lie at lsn or later.
-func (a *Archive) Since(ctx context.Context, s Selection, lsn checkpoint.LSN) (uint64, error) {
-	return a.versions(ctx, s, fmt.Sprintf("_epoch >= %d AND _lsn >= %d", s.Cut.Since, lsn))
-}
-
-func (a *Archive) versions(ctx context.Context, s Selection, where string) (uint64, error) {
-	return a.number(ctx, fmt.Sprintf("SELECT count() AS n FROM %s WHERE _segment = %d AND %s AND %s",
-		a.stored(rowsTable(s.Shape.Layout)), s.Segment, where, s.Cut.condition()))
-}
-
-// Vacate appends a tombstone for every selected row, in the open epoch, at the
-// run of positions that reserve gives.
-func (a *Archive) Vacate(ctx context.Context, s Selection, reserve func(count uint64) change.Position) error {
-	count, err := a.Count(ctx, s)
-	if err != nil || count == 0 {
-		return err
+// Since counts the versions within the cuts' bounds that lie, for each selection, at the LSN beside it or later.
+func (a *Archive) Since(ctx context.Context, selections []Selection, lsns []checkpoint.LSN) (uint64, error) {
+	selects := make([]string, len(selections))
+	for i, s := range selections {
+		selects[i] = a.versions(s, "count()", fmt.Sprintf("_epoch >= %d AND _lsn >= %d", s.Cut.Since, lsns[i]))
 	}
-	key, at := keyOf(layoutOf(s.Shape)), reserve(count)
-	return a.exec(ctx, fmt.Sprintf(`
-		INSERT INTO %s (%s, _epoch, _lsn, _seq, _xid, _committed_at, _op)
-		SELECT %[2]s, %d, %d, %d + rowNumberInAllBlocks(), 0, fromUnixTimestamp64Micro(toInt64(%d)), 'move' FROM (%s)`,
-		a.stored(rowsTable(s.Shape.Layout)), key, s.Cut.Bounds.Epoch(), uint64(at.LSN), at.Seq, at.Micros, a.selection(s, key)))
+	return a.number(ctx, "SELECT sum(n) AS n FROM ("+strings.Join(selects, " UNION ALL ")+")")
 }
 
-// Sweep has the server delete, in its own time, the rows of a reconcile that is void.
-func (a *Archive) Sweep(ctx context.Context, layout schema.LayoutID, void checkpoint.LSN) error {
-	return a.exec(ctx, fmt.Sprintf("ALTER TABLE %s DELETE WHERE _lsn = %d AND _xid = 0", a.stored(rowsTable(layout)), void))
+// LastWrite is when the segment last changed other than by retention, or else when it was copied.
+func (a *Archive) LastWrite(ctx context.Context, s Selection) (time.Time, error) {
+	micros, err := a.number(ctx, a.versions(s, "toUnixTimestamp64Micro(max(_committed_at))", "_op != 'retire'"))
+	return time.UnixMicro(int64(micros)), err
+}
+
+func (a *Archive) versions(s Selection, value, where string) string {
+	return fmt.Sprintf("SELECT %s AS n FROM %s WHERE _segment = %d AND %s AND %s",
+		value, a.stored(rowsTable(s.Shape.Layout)), s.Segment, where, s.Cut.condition())
 }
 
 // Version is a stored version of a row.
@@ -193,7 +197,7 @@ type Version struct {
 // last version before from and all that follow. Tombstones are left out.
 func (a *Archive) Bases(ctx context.Context, cut Cut, keys *sink.Block, from, to change.Position) ([]Version, error) {
 	wanted := append([]codec.Named{{Name: "_segment", Data: keys.Segment}}, keys.Values.Key()...)
-	encoded, err := encodeNative(input(wanted))
+	isWanted, err := among(wanted)
 	if err != nil {
 		return nil, err
 	}
@@ -203,11 +207,11 @@ func (a *Archive) Bases(ctx context.Context, cut Cut, keys *sink.Block, from, to
 	// Positions are picked first, so that only the values that are needed are read.
 	sql := fmt.Sprintf(`SELECT %s FROM %s WHERE (%s, _epoch, _lsn, _seq) IN (
 		SELECT %[3]s, _epoch, _lsn, _seq FROM %[2]s
-		WHERE (%[3]s) IN (SELECT %[3]s FROM format(Native, base64Decode('%s'))) AND %s AND %s AND (_epoch, _lsn, _seq) < (%d, %d, %d)
+		WHERE %[4]s AND %s AND %s AND (_epoch, _lsn, _seq) < (%d, %d, %d)
 		ORDER BY _epoch DESC, _lsn DESC, _seq DESC
 		LIMIT 1 BY %[3]s, if((_epoch, _lsn, _seq) > (%[7]d, %[10]d, %d), (_lsn, _seq), (0, 0))
 	) ORDER BY _epoch, _lsn, _seq`,
-		names(block.Columns()), table, key, base64.StdEncoding.EncodeToString(encoded), isRow, cut.condition(),
+		names(block.Columns()), table, key, isWanted, isRow, cut.condition(),
 		epoch, uint64(to.LSN), to.Seq, uint64(from.LSN), from.Seq)
 	var versions []Version
 	err = a.t.scan(ctx, sql, results(block.Columns()), func() error {

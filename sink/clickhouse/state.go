@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
+	"time"
 
 	"github.com/ClickHouse/ch-go/proto"
 
@@ -110,6 +112,7 @@ func (a *Archive) End(ctx context.Context, epoch checkpoint.Epoch, endings []cha
 		reason, record         proto.ColStr
 	)
 	for _, e := range endings {
+		e.Epoch = epoch
 		encoded, err := json.Marshal(e)
 		if err != nil {
 			return err
@@ -134,6 +137,17 @@ func (a *Archive) Endings(ctx context.Context, cut Cut, reasons ...change.Reason
 		err = json.Unmarshal([]byte(encoded[i]), &endings[i])
 	}
 	return endings, err
+}
+
+// Receipts returns a test for whether the archive has a receipt. Ids alone would not do: they start over after a teardown.
+func (a *Archive) Receipts(ctx context.Context, cut Cut) (func(*change.Receipt) bool, error) {
+	found, err := texts(ctx, a.t, fmt.Sprintf(`SELECT concat(JSONExtractRaw(record, 'receipt', 'id'), ' ', JSONExtractString(record, 'receipt', 'time'))
+		FROM %s WHERE JSONHas(record, 'receipt') AND %s`, a.stored(endingsTable), cut.condition()))
+	slices.Sort(found)
+	return func(r *change.Receipt) bool {
+		_, saved := slices.BinarySearch(found, fmt.Sprint(r.ID, " ", r.Time.UTC().Format(time.RFC3339Nano)))
+		return saved
+	}, err
 }
 
 func reasonList(reasons []change.Reason) string {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/codec"
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/schema"
@@ -66,33 +67,76 @@ func keyOf(layout *schema.Layout) string {
 	return "_segment, " + strings.Join(key, ", ")
 }
 
-// newest selects columns from the rows that stand once the versions that
-// satisfy where have been applied. With keepDeleted, a delete leaves its row.
+// Place is a position with its epoch.
+type Place struct {
+	Epoch checkpoint.Epoch
+	LSN   checkpoint.LSN
+	Seq   uint64
+}
+
+func (p Place) sql() string {
+	return strings.NewReplacer("_epoch", fmt.Sprint(p.Epoch), "_lsn", fmt.Sprint(uint64(p.LSN)), "_seq", fmt.Sprint(p.Seq)).Replace(position)
+}
+
+// Kept selects, instead of the rows that stand, versions that tombstones have
+// kept: a retirement keeps the version before it, and so does a delete under on_delete: keep.
+type Kept struct {
+	// By is the tombstones' operation. If To is set, they lie between From and To.
+	By       change.Op
+	From, To Place
+	// Latest takes only the one that a recall would cancel.
+	Latest bool
+	// Ever takes those that were recalled since, too.
+	Ever bool
+}
+
+// reading says which rows a SELECT is to give. The zero value gives those that stand.
+type reading struct {
+	// keepDeleted makes a delete keep its version, as a retirement does.
+	keepDeleted bool
+	// kept asks for only these kept versions.
+	kept *Kept
+	// hidden, if set, asks for all kept versions as well as the rows that stand where it is false.
+	hidden string
+}
+
+// newest selects columns from the rows that the versions which satisfy where come to.
 //
 // Most rows never change, so instead of grouping all versions it joins them to
 // the few keys that did, each with the first position that still stands. Those
 // are quick to find because _replaces leads the sorting key.
-func (a *Archive) newest(layout *schema.Layout, columns, where string, keepDeleted bool) string {
-	table, key := a.stored(rowsTable(layout.ID)), keyOf(layout)
-	first, changed := "max("+position+")", "_replaces"
-	stands := "(_epoch, _lsn, _seq) >= (ifNull(_first_epoch, 0), ifNull(_first_lsn, 0), ifNull(_first_seq, 0))"
-	more := ""
+func (a *Archive) newest(layout *schema.Layout, columns, where string, r reading) string {
+	table, key, multiset := a.stored(rowsTable(layout.ID)), keyOf(layout), len(layout.Key) == 0
+	if r.kept != nil && r.kept.Ever || r.kept == nil && r.hidden == "" {
+		where += " AND _op != 'recall'"
+	}
+	trigger := "_replaces"
+	if multiset {
+		trigger += " AND NOT " + isRow
+	}
+	if r.hidden != "" { // a row that was only ever retired shows as it is, so the join need not grow with retention
+		trigger += " AND (_op != 'retire' OR " + r.hidden + ")"
+	}
+	changed := fmt.Sprintf("(%s) IN (SELECT %[1]s FROM %s WHERE %s AND %s)", key, table, trigger, where)
+	first, more := "max("+position+")", ""
 	switch {
-	case len(layout.Key) == 0:
+	case multiset:
 		// Twins cannot be told apart, so as many of the latest stand as the
 		// running count leaves. It stops at zero: a delete can find no row after a gap.
-		removes := "NOT " + isRow
-		if keepDeleted {
-			removes, where = "_op IN ('move', 'return')", where+" AND _op != 'delete'"
-		}
-		changed = fmt.Sprintf("(%s) IN (SELECT %[1]s FROM %s WHERE _replaces AND %s AND %s)", key, table, removes, where)
-		more = fmt.Sprintf(`, arraySort(groupArray((%s, if(%s, -1, 1)))) AS _steps, arrayCumSumNonNegative(_steps.2)[-1] AS _left`, position, removes)
-		first = "if(_left = 0, bitNot(toUInt128(0)), arrayFilter(s -> s.2 > 0, _steps)[-_left].1)"
-	case keepDeleted:
-		// A delete spares the version between it and the change before it, unless restore took that row back.
-		more = fmt.Sprintf(`, arraySort(groupArray((%s, toString(_op)))) AS _steps, arrayFilter((span, op, next) -> op = 'delete' AND next != 'return',
-			arrayZip(arrayShiftRight(_steps.1, 1), _steps.1), _steps.2, arrayShiftLeft(_steps.2, 1)) AS _spared`, position)
-		stands = "(" + stands + " OR arrayExists(span -> span.1 <= " + position + " AND " + position + " < span.2, _spared))"
+		more = fmt.Sprintf(`%s, arrayFilter(s -> s.2 < %d, _steps) AS _twins,
+			arrayCumSumNonNegative(arrayMap(s -> multiIf(s.2 < %[2]d, 1, s.2 = %d, 0, -1), _steps))[-1] AS _left`, steps, change.Delete, change.Recall)
+		first = "if(_left = 0, bitNot(toUInt128(0)), _twins[-_left].1)"
+	case r.kept != nil || r.hidden != "":
+		changed, more, first = "_replaces AND "+changed, steps, fmt.Sprintf("maxIf(%s, _op != 'recall')", position)
+	default:
+		changed = trigger
+	}
+	wanted := "(_epoch, _lsn, _seq) >= (ifNull(_first_epoch, 0), ifNull(_first_lsn, 0), ifNull(_first_seq, 0))"
+	isKept := "arrayExists(span -> span.1 <= " + position + " AND " + position + " < span.2, _spans)"
+	if r.kept != nil {
+		more, wanted = more+r.spans(multiset), isKept
+	} else if r.hidden != "" {
+		more, wanted = more+r.spans(multiset), fmt.Sprintf("(%s AND NOT (%s) OR %s)", wanted, r.hidden, isKept)
 	}
 	return fmt.Sprintf(`SELECT %s FROM (SELECT * FROM %s WHERE %s AND %s) AS version
 		LEFT ANY JOIN (
@@ -100,5 +144,37 @@ func (a *Archive) newest(layout *schema.Layout, columns, where string, keepDelet
 				bitAnd(toUInt64(_first), 0xFFFFFFFFFF) AS _first_seq%s
 			FROM %[2]s WHERE %[8]s AND %[4]s GROUP BY %[5]s
 		) AS changed USING (%[5]s) WHERE %[9]s`,
-		columns, table, isRow, where, key, first, more, changed, stands)
+		columns, table, isRow, where, key, first, more, changed, wanted)
+}
+
+// steps lists a key's changes in order, each as its position and its operation.
+const steps = ", arraySort(groupArray((" + position + ", toInt8(_op)))) AS _steps"
+
+// spans gives _spans, the stretches of positions in which a key's kept versions lie.
+//
+// A tombstone keeps what lies between it and the change before it. Going
+// backwards, each recall cancels the next keeping tombstone that is met.
+func (r reading) spans(multiset bool) string {
+	keeping := []change.Op{change.Retire, change.Recall}
+	if r.keepDeleted {
+		keeping = append(keeping, change.Delete)
+	}
+	kept := fmt.Sprintf(`arrayFilter((s, recalls) -> s.3 != %d AND recalls = 0, _back,
+		arrayShiftRight(arrayCumSumNonNegative(arrayMap(s -> if(s.3 = %[1]d, 1, -1), _back)), 1))`, change.Recall)
+	if k := r.kept; k != nil {
+		if k.Latest && !multiset {
+			kept = "arraySlice(" + kept + ", 1, 1)"
+		}
+		pick := fmt.Sprintf("s.3 = %d", k.By)
+		if k.To != (Place{}) {
+			pick += fmt.Sprintf(" AND s.2 >= %s AND s.2 <= %s", k.From.sql(), k.To.sql())
+		}
+		kept = fmt.Sprintf("arrayFilter(s -> %s, %s)", pick, kept)
+	}
+	if multiset { // any twins will do, so it takes those just before the ones that stand
+		kept = fmt.Sprintf("[(if((length(%s) AS _count) = 0, _first, _twins[-toInt64(_left + _count)].1), _first)]", kept)
+	}
+	return fmt.Sprintf(`, arrayReverse(arrayFilter(s -> s.3 IN (%s),
+		arrayZip(arrayShiftRight(arrayFill((at, op) -> op != %d, _steps.1, _steps.2), 1), _steps.1, _steps.2))) AS _back, %s AS _spans`,
+		join(keeping, func(op change.Op) string { return fmt.Sprint(op) }), change.Recall, kept)
 }

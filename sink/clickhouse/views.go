@@ -87,11 +87,14 @@ const forever = "9223372036854775807"
 
 // rowsView selects the table's rows: the newest live versions and all retired ones.
 func (a *Archive) rowsView(t *schema.Table, layouts []*schema.Layout) string {
-	where := fmt.Sprintf(`%s AND ({until:Int64} = %s OR toUnixTimestamp64Micro(_committed_at) <= {until:Int64})
-		AND _segment NOT IN (SELECT segment FROM %s WHERE table_id = %d AND reason IN (%s) AND %[1]s AND micros <= {until:Int64})`,
-		countsByParameter, forever, a.stored(endingsTable), t.ID, reasonList(change.Hiding(t)))
+	where := fmt.Sprintf("%s AND ({until:Int64} = %s OR toUnixTimestamp64Micro(_committed_at) <= {until:Int64})", countsByParameter, forever)
+	hidden := fmt.Sprintf("_segment IN (SELECT segment FROM %s WHERE table_id = %d AND reason IN (%s) AND %s AND micros <= {until:Int64})",
+		a.stored(endingsTable), t.ID, reasonList(change.Hiding(t)), countsByParameter)
 	return union(t, layouts, func(layout *schema.Layout, columns string) string {
-		return a.newest(layout, columns, where, t.KeepDeleted)
+		if t.KeepDeleted || layout.Thinned {
+			return a.newest(layout, columns, where, reading{keepDeleted: t.KeepDeleted, hidden: hidden})
+		}
+		return a.newest(layout, columns, where+" AND NOT "+hidden, reading{})
 	})
 }
 

@@ -72,8 +72,7 @@ func TestTablesThatAreRefused(t *testing.T) {
 		"ev_jan":                             {2, "overlaps, public.ev"},
 		"ev__history":                        {2, "would both need the name"},
 		"{name: plain, exclude_columns: da}": {2, "has no column da"},
-		"{name: plain, retention: {keep: 1 day, by: day}}": {2, "cannot be handled yet"},
-		"{name: plain, retension: {}}":                     {2, `pgsilt.yaml:7: unknown key "retension"`},
+		"{name: plain, retension: {}}":       {2, `pgsilt.yaml:7: unknown key "retension"`},
 	} {
 		refused(t, e.Configure("ev", table), want.code, want.text, "fix: ")
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pgsilt/pgsilt/internal/app"
+	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/retention"
 	"github.com/pgsilt/pgsilt/testenv"
 )
@@ -28,7 +29,8 @@ func TestThePlanChangesNothing(t *testing.T) {
 	plan := testenv.JSON[app.Retained](e, 0, "retain", "--now", "2020-03-15").Partitions
 	require.Equal(t, e.Value("SELECT pg_total_relation_size('ev_jan')"), fmt.Sprint(plan[0].Bytes))
 	require.Equal(t, &retention.Item{
-		Table: "public.ev", Partition: "public.ev_jan", Rows: 2, Bytes: plan[0].Bytes, Verdict: retention.Due, Reason: "ends 2020-02-01, by the cutoff 2020-02-15",
+		Table: "public.ev", Partition: "public.ev_jan", Rows: 2, Bytes: plan[0].Bytes, Verdict: retention.Due,
+		Expired: 2, Action: change.Drop, Returned: plan[0].Bytes, Reason: "ends 2020-02-01, by the cutoff 2020-02-15",
 	}, plan[0])
 	require.Equal(t, retention.Live, plan[1].Verdict)
 	says(t, e.Expect(2, "retain", "--execute", "--now", "2999-01-01"), "in the future")

@@ -1,0 +1,190 @@
+// Package audit gathers the evidence for a table's removals, and checks the archive against it.
+package audit
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/digest"
+	"github.com/pgsilt/pgsilt/internal/ledger"
+	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/progress"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+// Report is the evidence for one table.
+type Report struct {
+	Table    string    `json:"table"`
+	Removals []Removal `json:"removals"`
+	// Head is the last link of the chain. Whoever keeps it can later tell whether anything before it was changed.
+	Head string `json:"head"`
+	// Restores are the times that rows went back to PostgreSQL.
+	Restores []*change.Receipt `json:"restores"`
+	Gaps     []schema.Gap      `json:"gaps"`
+	Unproven []Unproven        `json:"unproven"`
+	// Faults says what does not check out. Notes says what could not be checked.
+	Faults []string `json:"faults"`
+	Notes  []string `json:"notes"`
+}
+
+// Removal is a receipt with the result of checking it now.
+type Removal struct {
+	*change.Receipt
+	Check string `json:"check"`
+}
+
+// The results of a check.
+const (
+	Intact     = "intact"
+	Damaged    = "damaged"
+	Unarchived = "not archived"
+)
+
+// Unproven is a relation that left without a receipt.
+type Unproven struct {
+	Name   string `json:"name"`
+	Bound  string `json:"bound"`
+	Reason string `json:"reason"`
+}
+
+// Auditor audits one archive.
+type Auditor struct {
+	Archive  *clickhouse.Archive
+	State    *clickhouse.State
+	Progress *progress.Display
+	// From and To, if set, limit the report to what happened between them.
+	From, To time.Time
+}
+
+func (a *Auditor) within(t time.Time) bool {
+	return !t.Before(a.From) && (a.To.IsZero() || t.Before(a.To))
+}
+
+// Audit reports on a table, by the name that its receipts have. The table is nil if it was never archived.
+func (a *Auditor) Audit(ctx context.Context, name string, t *schema.Table) (*Report, error) {
+	endings, err := a.Archive.Endings(ctx, clickhouse.Durable(&a.State.Checkpoint),
+		change.Retired, change.Thinned, change.Discarded, change.Returned, change.Restored)
+	if err != nil {
+		return nil, err
+	}
+	endings = slices.DeleteFunc(endings, func(e change.Ending) bool { return e.Receipt.Table != name && (t == nil || e.Segment.Table != t.ID) })
+	r := &Report{Table: name, Removals: []Removal{}, Restores: []*change.Receipt{}, Gaps: []schema.Gap{}, Unproven: []Unproven{}, Faults: []string{}, Notes: []string{}}
+	checks, err := a.check(ctx, r, t, endings)
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range endings {
+		switch receipt := e.Receipt; {
+		case !receipt.Mode.Removes() && a.within(receipt.Time):
+			r.Restores = append(r.Restores, receipt)
+		case receipt.Mode.Removes():
+			if r.link(receipt); a.within(receipt.Time) {
+				r.Removals = append(r.Removals, Removal{receipt, cmp.Or(checks[receipt], Unarchived)})
+			}
+		}
+	}
+	for _, gap := range a.State.Catalog.Gaps {
+		if a.within(gap.Found) {
+			r.Gaps = append(r.Gaps, gap)
+		}
+	}
+	for _, s := range a.State.Catalog.Segments {
+		if t != nil && s.Table == t.ID && s.State == schema.Unproven {
+			r.Unproven = append(r.Unproven, Unproven{s.Name.String(), s.Bound, s.Reason})
+		}
+	}
+	return r, nil
+}
+
+// link adds a receipt to the chain. The whole chain is checked, whatever the report's period.
+func (r *Report) link(receipt *change.Receipt) {
+	switch {
+	case receipt.Link() != receipt.Chain:
+		r.Faults = append(r.Faults, fmt.Sprintf("receipt %d is not what it was when it was written", receipt.ID))
+	case receipt.Previous == "" && r.Head != "":
+		r.Notes = append(r.Notes, fmt.Sprintf("a new chain starts at receipt %d, after a teardown or a new name; the one before ends in %s", receipt.ID, r.Head))
+	case receipt.Previous != r.Head:
+		r.Faults = append(r.Faults, fmt.Sprintf("the chain is broken before receipt %d: a receipt is missing or was changed", receipt.ID))
+	}
+	r.Head = receipt.Chain
+}
+
+// check reads the removed rows back from the archive, as they were when they were removed.
+func (a *Auditor) check(ctx context.Context, r *Report, t *schema.Table, endings []change.Ending) (map[*change.Receipt]string, error) {
+	checks := map[*change.Receipt]string{}
+	if t == nil {
+		return checks, nil
+	}
+	for _, e := range endings {
+		if e.Reason == change.Retired {
+			rows := clickhouse.Selection{Shape: e.Shape, Segment: e.Segment.ID, Cut: a.upTo(e.Epoch, e.LSN)}
+			if err := a.compare(ctx, r, rows, []*change.Receipt{e.Receipt}, checks); err != nil {
+				return nil, err
+			}
+		}
+	}
+	for _, run := range clickhouse.Thinnings(t, endings) {
+		run.Kept.Ever = true
+		rows := clickhouse.Selection{Shape: run.Shape, Segment: run.Segment.ID, Cut: a.upTo(run.Kept.To.Epoch, run.Kept.To.LSN), Table: t, Kept: &run.Kept}
+		if err := a.compare(ctx, r, rows, run.Receipts, checks); err != nil {
+			return nil, err
+		}
+	}
+	return checks, nil
+}
+
+func (a *Auditor) upTo(epoch checkpoint.Epoch, lsn checkpoint.LSN) clickhouse.Cut {
+	return clickhouse.Cut{Bounds: a.State.Durable[:epoch].At(lsn + 1), Void: a.State.Void}
+}
+
+// compare checks rows against the sum of their receipts.
+func (a *Auditor) compare(ctx context.Context, r *Report, rows clickhouse.Selection, receipts []*change.Receipt, checks map[*change.Receipt]string) error {
+	if !slices.ContainsFunc(receipts, func(receipt *change.Receipt) bool { return a.within(receipt.Time) }) {
+		return nil
+	}
+	var want, got digest.Sum
+	for _, receipt := range receipts {
+		sum, _ := digest.Parse(receipt.Digest, receipt.Rows) // one that cannot be read will not match
+		want.Add(sum)
+	}
+	task := a.Progress.Start("checking "+receipts[0].Name, progress.Rows, int64(want.Rows))
+	defer task.Done()
+	err := a.Archive.Rows(ctx, rows, func(tuple []byte) error {
+		task.Add(1)
+		got.Add(digest.Of(xxh3.Hash128(tuple)))
+		return nil
+	})
+	result := Intact
+	if got != want {
+		result = Damaged
+		r.Faults = append(r.Faults, fmt.Sprintf("from receipt %d on, %s had %d rows with digest %s, but the archive now gives %d with digest %s",
+			receipts[0].ID, receipts[0].Name, want.Rows, want, got.Rows, got))
+	}
+	for _, receipt := range receipts {
+		checks[receipt] = result
+	}
+	return err
+}
+
+// CrossCheck adds a fault for each of the source's receipts for the table that the archive lacks or has otherwise.
+func (a *Auditor) CrossCheck(ctx context.Context, db *pg.DB, r *Report) error {
+	saved := map[string]bool{}
+	for _, removal := range r.Removals {
+		saved[removal.Link()] = true
+	}
+	return ledger.Receipts(ctx, db, a.State.Catalog.Archive, func(receipt *change.Receipt) error {
+		if receipt.Table == r.Table && receipt.Mode.Removes() && a.within(receipt.Time) && !saved[receipt.Link()] {
+			r.Faults = append(r.Faults, fmt.Sprintf("the source has receipt %d (%s, %d rows), which the archive lacks or has otherwise; "+
+				"if that is only lag, `pgsilt run --once` ends it", receipt.ID, receipt.Name, receipt.Rows))
+		}
+		return nil
+	})
+}

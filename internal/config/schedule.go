@@ -1,0 +1,64 @@
+package config
+
+import (
+	"regexp"
+	"strings"
+	"time"
+
+	cron "github.com/netresearch/go-cron"
+)
+
+// Schedule says when retention runs by itself.
+type Schedule struct {
+	Text  string
+	times cron.Schedule
+	// A run may go on for length, or from opens to closes, counted from midnight. All are zero if there is no window.
+	length, opens, closes time.Duration
+}
+
+// Next is the first start after t, in t's zone.
+func (s *Schedule) Next(t time.Time) time.Time { return s.times.Next(t) }
+
+// Open reports whether work may go on at t, and until when; zero is for ever. The run was due to start at start.
+func (s *Schedule) Open(start, t time.Time) (until time.Time, open bool) {
+	switch {
+	case s.length > 0:
+		until = start.Add(s.length)
+		return until, t.Before(until)
+	case s.opens == s.closes:
+		return time.Time{}, true
+	}
+	at := func(days int, clock time.Duration) time.Time {
+		return time.Date(t.Year(), t.Month(), t.Day()+days, 0, int(clock.Minutes()), 0, 0, t.Location())
+	}
+	day := 0
+	if t.Before(at(0, s.opens)) {
+		day = -1
+	}
+	if s.closes < s.opens {
+		day++
+	}
+	until = at(day, s.closes)
+	return until, t.Before(until)
+}
+
+func (r *reader) schedule(n node) *Schedule {
+	text := r.text(n)
+	times, err := cron.ParseStandard(strings.ToLower(text))
+	if err != nil || times.Next(time.Now()).IsZero() {
+		r.invalid(n, text, `write cron's five fields in quotes, such as "0 3 * * *", or @daily, or "@every 6h"`)
+	}
+	return &Schedule{Text: text, times: times}
+}
+
+var clockRange = regexp.MustCompile(`^([01]?\d|2[0-4]):([0-5]\d) ?[-–] ?([01]?\d|2[0-4]):([0-5]\d)$`)
+
+func (r *reader) window(n node, s *Schedule) {
+	match := clockRange.FindStringSubmatch(r.text(n))
+	if match == nil {
+		s.length = r.duration(n, time.Second, longest)
+		return
+	}
+	s.opens, _ = time.ParseDuration(match[1] + "h" + match[2] + "m") // the pattern has seen to both
+	s.closes, _ = time.ParseDuration(match[3] + "h" + match[4] + "m")
+}

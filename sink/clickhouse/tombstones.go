@@ -1,0 +1,49 @@
+package clickhouse
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/codec"
+	"github.com/pgsilt/pgsilt/internal/schema"
+)
+
+// Reserve gives the first of a run of positions in a reconcile.
+type Reserve func(count uint64) change.Position
+
+// Vacate appends a tombstone for every selected row.
+func (a *Archive) Vacate(ctx context.Context, s Selection, reserve Reserve) error {
+	return a.bury(ctx, s, a.selection(s, keyOf(layoutOf(s.Shape))), change.Move, reserve)
+}
+
+// Revive cancels the retirement of those rows of old that the segment now, in the same layout, has unchanged.
+func (a *Archive) Revive(ctx context.Context, old Selection, now schema.SegmentID, reserve Reserve) error {
+	values := "sipHash128(toString(tuple(" + names(codec.NewBlock(old.Shape).Columns()) + ")))"
+	numbered := func(s Selection, more string) string { // so that twins pair off
+		return fmt.Sprintf("SELECT %s_value, row_number() OVER (PARTITION BY _value) AS _nth FROM (%s)", more, a.selection(s, more+values+" AS _value"))
+	}
+	live := old
+	live.Segment = now
+	return a.bury(ctx, old, fmt.Sprintf("SELECT * FROM (%s) WHERE (_value, _nth) IN (%s)", numbered(old, keyOf(layoutOf(old.Shape))+", "), numbered(live, "")),
+		change.Return, reserve)
+}
+
+// bury appends, in the open epoch, a tombstone for each key that a query gives.
+func (a *Archive) bury(ctx context.Context, s Selection, keys string, op change.Op, reserve Reserve) error {
+	count, err := a.number(ctx, "SELECT count() AS n FROM ("+keys+")")
+	if err != nil || count == 0 {
+		return err
+	}
+	at := reserve(count)
+	return a.exec(ctx, fmt.Sprintf(`
+		INSERT INTO %s (%s, _epoch, _lsn, _seq, _xid, _committed_at, _op)
+		SELECT %[2]s, %d, %d, %d + rowNumberInAllBlocks(), 0, fromUnixTimestamp64Micro(toInt64(%d)), %d FROM (%s)`,
+		a.stored(rowsTable(s.Shape.Layout)), keyOf(layoutOf(s.Shape)), s.Cut.Bounds.Epoch(), uint64(at.LSN), at.Seq, at.Micros, op, keys))
+}
+
+// Sweep has the server delete, in its own time, the rows of a reconcile that is void.
+func (a *Archive) Sweep(ctx context.Context, layout schema.LayoutID, void checkpoint.LSN) error {
+	return a.exec(ctx, fmt.Sprintf("ALTER TABLE %s DELETE WHERE _lsn = %d AND _xid = 0", a.stored(rowsTable(layout)), void))
+}
