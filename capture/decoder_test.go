@@ -29,7 +29,7 @@ func newRecorder(t *testing.T) *recorder {
 		}},
 		Segments: []*schema.Segment{{
 			ID: 1, Table: 1, Layout: 1, OID: 1, State: schema.Live, Bound: "DEFAULT",
-			Attrs: []schema.Attr{{Num: 1, ID: 1, Type: 25}, {Num: 2, ID: 2, Type: 25}},
+			Attrs: []schema.Attr{{Num: 1, ID: 1, Name: "id", Type: 25}, {Num: 2, ID: 2, Name: "v", Type: 25}},
 		}},
 		LastSegment: 1,
 	}}

@@ -72,6 +72,16 @@ func (d *Decoder) bind(r *relation, eligible func(*schema.Segment) bool) {
 				r.route = fit(c, s, r)
 			}
 		}
+		// Another relation may have had the catalog brought up to date while this one's older changes were still to come.
+		for _, s := range c.Segments {
+			for i := 0; s.OID == r.oid && i < len(s.Former) && !r.route.exact; i++ {
+				then := *s
+				then.Attrs, then.Ignored = s.Former[i].Attrs, s.Former[i].Ignored
+				if to := fit(c, &then, r); to.exact && uint64(d.at.LSN) < s.Former[i].Until {
+					r.route = to
+				}
+			}
+		}
 	})
 	// The catalog learns of a truncation only when its transaction is stored.
 	for d.successors[r.route.segment] != 0 {
@@ -88,29 +98,29 @@ func fit(c *schema.Catalog, s *schema.Segment, r *relation) *route {
 	table := c.Table(s.Table)
 	shape := table.Shape(s)
 	to := &route{segment: s.ID, shape: shape, from: slices.Repeat([]int{-1}, len(shape.Columns)), leaf: s.Bound != ""}
-	next := 0 // columns never change places, so an order other than the segment's means that they swapped names
+	// Columns never change places, so an order other than the segment's means that they swapped names.
+	next, unknown := 0, false
 	for i, rc := range r.columns {
-		j := slices.IndexFunc(shape.Columns, func(c schema.Column) bool { return c.Name == rc.name })
-		attr := slices.IndexFunc(s.Attrs[next:], func(a schema.Attr) bool {
-			return j >= 0 && a.ID == shape.Columns[j].ID && a.Type == rc.oid && a.Mod == rc.mod
-		})
+		at, j := slices.IndexFunc(s.Attrs, func(a schema.Attr) bool { return a.Name == rc.name }), -1
+		if at >= 0 {
+			j = slices.IndexFunc(shape.Columns, func(c schema.Column) bool { return c.ID == s.Attrs[at].ID })
+		}
 		switch {
 		case !r.full && !table.AppendOnly && rc.key != slices.Contains(shape.Key, j):
 			return misfit
-		case attr >= 0:
-			to.from[j], next = i, next+attr+1
-		case j >= 0 || !slices.Contains(s.Ignored, rc.name) &&
-			!slices.ContainsFunc(table.Columns, func(c schema.Column) bool { return c.Dropped && c.Name == rc.name }):
+		case j >= 0 && at >= next && s.Attrs[at].Type == rc.oid && s.Attrs[at].Mod == rc.mod:
+			to.from[j], next = i, at+1
+		case j < 0 && slices.Contains(s.Ignored, rc.name):
+		case j < 0 && slices.ContainsFunc(table.Columns, func(c schema.Column) bool { return c.Dropped && c.Name == rc.name }):
+			unknown = true // it may have been added again since
+		default:
 			return misfit
 		}
 	}
 	if len(shape.Key) == 0 && !r.full && !table.AppendOnly || slices.ContainsFunc(shape.Key, func(j int) bool { return to.from[j] < 0 }) {
 		return misfit
 	}
-	// A name that is only known as dropped may have been added again since.
-	to.exact = !slices.Contains(to.from, -1) && !slices.ContainsFunc(r.columns, func(rc relationColumn) bool {
-		return !slices.Contains(s.Ignored, rc.name) && !slices.ContainsFunc(shape.Columns, func(c schema.Column) bool { return c.Name == rc.name })
-	})
+	to.exact = !unknown && !slices.Contains(to.from, -1)
 	return to
 }
 

@@ -78,7 +78,7 @@ func (s Source) DropSlot(ctx context.Context) error {
 
 // CreateSlot makes the slot and returns where it starts. The publications must exist first.
 func (s Source) CreateSlot(ctx context.Context) (lsn checkpoint.LSN, err error) {
-	defer warnIfSlow("creating the replication slot")()
+	defer s.warnIfSlow(ctx, "creating the replication slot")()
 	err = s.DB.QueryRow(ctx, `SELECT (lsn - '0/0')::int8 FROM pg_create_logical_replication_slot($1, 'pgoutput')`, s.Name).Scan(&lsn)
 	return lsn, err
 }
@@ -101,18 +101,28 @@ func (s Source) Advance(ctx context.Context, lsn checkpoint.LSN) error {
 	return nil
 }
 
-func warnIfSlow(what string) (done func()) {
+func (s Source) warnIfSlow(ctx context.Context, what string) (done func()) {
 	timer := time.AfterFunc(5*time.Second, func() {
-		slog.Info(what + " waits for the transactions that are writing now, in any database; see pg_stat_activity")
+		slog.Info(what+" waits for every transaction that was writing, in any database", "oldest", s.OldestWriter(ctx))
 	})
 	return func() { timer.Stop() }
+}
+
+// OldestWriter names the transaction that a new slot would wait for longest, if one has been open for some seconds.
+func (s Source) OldestWriter(ctx context.Context) (name string) {
+	_ = s.DB.QueryRow(ctx, `
+		SELECT who || ' in database ' || database || ', open for ' || date_trunc('second', now() - since) FROM (
+			SELECT 'pid ' || pid, datname, xact_start FROM pg_stat_activity WHERE backend_xid IS NOT NULL
+			UNION ALL SELECT 'the prepared transaction ' || quote_literal(gid), database, prepared FROM pg_prepared_xacts
+		) open(who, database, since) WHERE since < now() - interval '3 s' ORDER BY since LIMIT 1`).Scan(&name) // it is only a hint
+	return name
 }
 
 func (s Source) temporaryName() string { return s.Name + "_tmp_" + strings.ToLower(rand.Text()[:10]) }
 
 // Snapshot returns a snapshot that sees exactly the transactions below its LSN.
 func (s Source) Snapshot(ctx context.Context) (*pg.Snapshot, checkpoint.LSN, error) {
-	defer warnIfSlow("taking a snapshot to copy from")()
+	defer s.warnIfSlow(ctx, "taking a snapshot to copy from")()
 	conn, err := s.DB.Replication(ctx)
 	if err != nil {
 		return nil, 0, err

@@ -61,6 +61,10 @@ type Checkpoint struct {
 	Settled LSN `json:"settled"`
 	// Time is the source's clock at Durable.
 	Time time.Time `json:"time"`
+	// Beat is a count that was raised in the source before this was written. A source that has less has gone back in time.
+	Beat uint64 `json:"beat"`
+	// Shown is the source's clock at Visible.
+	Shown time.Time `json:"shown"`
 	// Clean means that the writer stopped with no row beyond Durable.
 	Clean bool `json:"clean"`
 }

@@ -121,7 +121,10 @@ func (p *Policy) readTiming(ctx context.Context, n *node) (err error) {
 		return p.wrong(cause, fix)
 	}
 	if by == "" {
-		if by, err = p.defaultBy(ctx, n); by == "" {
+		if by, err = p.defaultBy(ctx, n); by == "" && !needed { // a child often has its parent's time column
+			by = p.nodes[0].By
+		}
+		if by == "" {
 			return cmp.Or(err, wrong(n.Name.String()+" is not partitioned by range, so nothing says when its rows expire", "add `by:` with its time column"))
 		}
 	}

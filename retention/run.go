@@ -115,6 +115,7 @@ func (r *run) work(ctx context.Context, item *Item) error {
 		item.Reason = fmt.Sprintf("after %s had been deleted: %s", problem.Count(removed, "row"), item.Reason)
 	}
 	if refusal != nil && refusal.Differs {
+		item.Rows = -1 // that was the archive's count
 		if err := ledger.RecordProof(ctx, r.db, r.sides.Config.Name, item.Table, false); err != nil {
 			return err
 		}

@@ -188,7 +188,11 @@ func (r *run) proveAndRemove(ctx context.Context, item *Item, leaves []*catalog.
 			return err
 		}
 		defer unwatch()
-		if claims[i].Proof, err = r.sides.Prove(ctx, leaf, r.CatchUp); err != nil && leaf != item.Leaf {
+		err = pg.Persist(ctx, r.Block.Retries, item.Partition, func() (err error) {
+			claims[i].Proof, err = r.sides.Prove(ctx, leaf, r.CatchUp)
+			return busyIfLocked(err)
+		})
+		if err != nil && leaf != item.Leaf {
 			return fmt.Errorf("%s: %w", leaf.Name, err)
 		} else if err != nil {
 			return err

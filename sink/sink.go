@@ -47,6 +47,9 @@ func newBatch() *Batch {
 	return &Batch{Blocks: map[string]*Block{}, Misses: map[schema.SegmentID]Miss{}, byShape: map[*schema.Shape]*Block{}}
 }
 
+// Rows reports whether it has any.
+func (b *Batch) Rows() bool { return b.size > 0 }
+
 func (b *Batch) add(epoch checkpoint.Epoch, row *change.Row) {
 	b.Last = row.LSN
 	if len(row.Unchanged) > 0 {

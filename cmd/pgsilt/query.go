@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"text/tabwriter"
 
@@ -17,6 +18,8 @@ import (
 
 // formats gives ClickHouse's name for each of ours.
 var formats = map[string]string{"table": "TabSeparatedWithNames", "tsv": "TabSeparated", "csv": "CSVWithNames", "json": "JSONEachRow"}
+
+var formatClause = regexp.MustCompile(`(?i)\sFORMAT\s+(JSON|CSV|TSV|Tab|Pretty|Vertical|Parquet|Values|Native)\w*[\s;]*$`)
 
 func (c *cli) query() *cobra.Command {
 	var format string
@@ -38,6 +41,9 @@ on a terminal, and TSV with no header when piped.`,
 				format = "tsv"
 			case formats[format] == "":
 				return problem.Usage("there is no format "+format, "choose table, tsv, csv or json")
+			}
+			if formatClause.MatchString(args[0]) {
+				return problem.Usage("the query has a FORMAT clause", "remove it, and use --format table, tsv, csv or json")
 			}
 			var out io.Writer = os.Stdout
 			columns := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)

@@ -62,7 +62,7 @@ func printRestored(w io.Writer, result *restore.Plan) {
 	table(w, "FROM\tSTATE\tROWS\tINTO", rows)
 	lines(w, "note: ", result.Notes)
 	if result.Executed {
-		fmt.Fprintf(w, "\nRestored %s; skipped %s that the table already had.\n", problem.Count(written, "row"), problem.Count(skipped, "row"))
+		fmt.Fprintf(w, "\nRestored %s; skipped %s whose key the table had, or got from a later row.\n", problem.Count(written, "row"), problem.Count(skipped, "row"))
 	} else {
 		fmt.Fprintln(w, "\nNothing was changed; --execute writes the rows that are not there already.")
 	}

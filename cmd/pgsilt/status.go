@@ -39,12 +39,13 @@ func printPipeline(w io.Writer, s *app.Status) {
 	field("source", s.Source)
 	field("archive", s.Archive)
 	field("read it", s.Reader)
-	field("pipeline", map[bool]string{true: "running", false: "not running"}[s.Running])
+	field("pipeline", map[bool]string{true: "running", false: "not running" + map[bool]string{true: ", or waiting to try again"}[s.Error != ""]}[s.Running])
 	field("error", s.Error)
 	if s.LSN != "" {
 		field("lag", fmt.Sprintf("%s, %.1f s (at %s)", size(s.LagBytes), s.LagSeconds, s.LSN))
 		field("WAL held", size(s.WALHeld))
 	}
+	field("waiting", s.Stalled)
 	if s.Gap != "" {
 		field("gap", s.Gap+"; retention is held until `pgsilt run` has mended it")
 	}

@@ -4,8 +4,10 @@ package app
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/pgsilt/pgsilt/capture"
@@ -85,7 +87,9 @@ func (a *App) openArchive(ctx context.Context, create bool) error {
 	if a.engine != nil {
 		url = a.engine.URL()
 	}
-	a.archive, err = clickhouse.Open(ctx, url, a.Config.Name)
+	if a.archive, err = clickhouse.Open(ctx, url, a.Config.Name); err != nil && a.engine != nil && ctx.Err() == nil {
+		return fmt.Errorf("the embedded ClickHouse in %s does not answer (%w); see whether its process is stopped", a.Config.DataDir, cmp.Or(errors.Unwrap(err), err))
+	}
 	return err
 }
 
@@ -112,6 +116,8 @@ func (a *App) Check(ctx context.Context) (*preflight.Report, error) {
 type running struct {
 	*pipeline.Keeper
 	sides *proof.Sides
+	// scheduled has scheduled tasks take turns, so that many tables do not load the source at once.
+	scheduled sync.Mutex
 }
 
 // start refuses a pipeline that fails the preflight, before anything is changed, and else keeps it current.
@@ -131,7 +137,7 @@ func (a *App) start(ctx context.Context, forever bool) (*running, error) {
 		options.Revive = a.engine.Ensure
 	}
 	sides := proof.NewSides(a.db, a.archive, a.Config, a.Progress)
-	return &running{pipeline.Start(ctx, sides, options), sides}, nil
+	return &running{Keeper: pipeline.Start(ctx, sides, options), sides: sides}, nil
 }
 
 // stop closes the keeper, and adds its failure to *err unless that already tells of one.

@@ -75,6 +75,9 @@ func Init(ctx context.Context, path, source string, names []string) (*Written, e
 		}
 		text += entry
 	}
+	if written.Tables == 0 {
+		return nil, problem.New("none of the tables can be mirrored as it is, so no config was written:\n  "+strings.Join(written.Skipped, "\n  "), "")
+	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600) // it may hold a password
 	if errors.Is(err, fs.ErrExist) {
 		return nil, exists

@@ -56,6 +56,8 @@ func (a *App) interrupted(ctx context.Context, entry *config.Table) time.Time {
 }
 
 func (a *App) runScheduled(ctx context.Context, r *running, entry *config.Table, until time.Time) error {
+	r.scheduled.Lock()
+	defer r.scheduled.Unlock()
 	if !until.IsZero() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadlineCause(ctx, until, errWindow)

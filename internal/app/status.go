@@ -32,6 +32,8 @@ type Status struct {
 	LagBytes   uint64  `json:"lag_bytes"`
 	LagSeconds float64 `json:"lag_seconds"`
 	WALHeld    uint64  `json:"wal_held_bytes"`
+	// Stalled says why the views are further behind than the archive, if they are.
+	Stalled string `json:"stalled,omitempty"`
 	// Gap is the gap that holds retention now. Gaps lists all that were recorded.
 	Gap    string        `json:"gap,omitempty"`
 	Gaps   []schema.Gap  `json:"gaps"`
@@ -110,6 +112,16 @@ func (a *App) lag(ctx context.Context, s *Status, state *clickhouse.State) error
 	s.LSN, s.Gaps = state.Durable.LSN().String(), append(s.Gaps, state.Catalog.Gaps...)
 	if s.LagBytes = state.Durable.LSN().Behind(slot.Head); s.LagBytes > 0 && !state.Time.IsZero() {
 		err = a.db.QueryRow(ctx, `SELECT greatest(round(extract(epoch FROM now() - $1), 1), 0)`, state.Time).Scan(&s.LagSeconds)
+	}
+	if due := state.Catalog.Where((*schema.Segment).Due); len(due) > 0 {
+		s.Stalled = due[0].Name.String() + " is being copied or repaired"
+		if !slices.Equal(state.Visible, state.Durable) {
+			s.LagBytes, s.LagSeconds = state.Visible.LSN().Behind(slot.Head), max(s.LagSeconds, 0)+state.Time.Sub(cmp.Or(state.Shown, state.Time)).Seconds()
+			s.Stalled = "all views stand still while " + s.Stalled
+		}
+		if writer := a.source().OldestWriter(ctx); writer != "" {
+			s.Stalled += ", which may be waiting for " + writer
+		}
 	}
 	entry, readErr := ledger.Read(ctx, a.db, a.Config.Name)
 	if entry != nil {

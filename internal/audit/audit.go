@@ -10,7 +10,6 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/digest"
 	"github.com/pgsilt/pgsilt/internal/ledger"
@@ -125,7 +124,7 @@ func (a *Auditor) check(ctx context.Context, r *Report, t *schema.Table, endings
 	}
 	for _, e := range endings {
 		if e.Reason == change.Retired {
-			rows := clickhouse.Selection{Shape: e.Shape, Segment: e.Segment.ID, Cut: a.upTo(e.Epoch, e.LSN)}
+			rows := clickhouse.Selection{Shape: e.Shape, Segment: e.Segment.ID, Cut: clickhouse.UpTo(&a.State.Checkpoint, e.Epoch, e.LSN)}
 			if err := a.compare(ctx, r, rows, []*change.Receipt{e.Receipt}, checks); err != nil {
 				return nil, err
 			}
@@ -133,16 +132,12 @@ func (a *Auditor) check(ctx context.Context, r *Report, t *schema.Table, endings
 	}
 	for _, run := range clickhouse.Thinnings(t, endings) {
 		run.Kept.Ever = true
-		rows := clickhouse.Selection{Shape: run.Shape, Segment: run.Segment.ID, Cut: a.upTo(run.Kept.To.Epoch, run.Kept.To.LSN), Table: t, Kept: &run.Kept}
+		rows := clickhouse.Selection{Shape: run.Shape, Segment: run.Segment.ID, Cut: clickhouse.UpTo(&a.State.Checkpoint, run.Kept.To.Epoch, run.Kept.To.LSN), Table: t, Kept: &run.Kept}
 		if err := a.compare(ctx, r, rows, run.Receipts, checks); err != nil {
 			return nil, err
 		}
 	}
 	return checks, nil
-}
-
-func (a *Auditor) upTo(epoch checkpoint.Epoch, lsn checkpoint.LSN) clickhouse.Cut {
-	return clickhouse.Cut{Bounds: a.State.Durable[:epoch].At(lsn + 1), Void: a.State.Void}
 }
 
 // compare checks rows against the sum of their receipts.

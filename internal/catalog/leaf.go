@@ -131,8 +131,11 @@ func (l *Leaf) inaccessible(db *pg.DB) *problem.Problem {
 // NotOwned is the problem of needing to be the relation's owner.
 func (r *Relation) NotOwned(db *pg.DB, purpose string) *problem.Problem {
 	role := schema.Typed(db.Config().ConnConfig.User)
-	return problem.New(fmt.Sprintf("role %s must own %s to %s", role, r.Name, purpose),
-		fmt.Sprintf("GRANT %s TO %s; or ALTER TABLE %s OWNER TO %[2]s;", schema.Typed(r.Owner), role, r.Name))
+	fix := fmt.Sprintf("ALTER TABLE %s OWNER TO %s;", r.Name, role)
+	if !r.OwnerIsSuper {
+		fix = fmt.Sprintf("GRANT %s TO %s; or %s", schema.Typed(r.Owner), role, fix)
+	}
+	return problem.New(fmt.Sprintf("role %s must own %s to %s", role, r.Name, purpose), fix)
 }
 
 // choosePublished publishes the root if every future partition will have an

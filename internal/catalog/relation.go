@@ -67,6 +67,8 @@ type Relation struct {
 
 	Member                       *Membership
 	Readable, Owned, RowSecurity bool
+	// OwnerIsSuper means that nobody should be told to take on its owner's role.
+	OwnerIsSuper bool
 }
 
 // Attribute finds an attribute by number, or returns nil.
@@ -100,7 +102,8 @@ SELECT c.oid, n.nspname, c.relname, pg_get_userbyid(c.relowner), c.relkind::text
 	CASE WHEN p.partstrat = 'r' AND p.partnatts = 1 THEN p.partattrs[0] ELSE 0 END, coalesce(p.partdefid, 0),
 	coalesce(m.oid, 0), coalesce(m.pubname, ''), coalesce(m.filtered, false),
 	coalesce(has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE'), false),
-	pg_has_role(c.relowner, 'USAGE'), row_security_active(c.oid), coalesce(base.nspname, ''), coalesce(base.relname, '')
+	pg_has_role(c.relowner, 'USAGE'), row_security_active(c.oid), coalesce(base.nspname, ''), coalesce(base.relname, ''),
+	coalesce((SELECT rolsuper FROM pg_roles WHERE oid = c.relowner), false)
 FROM wanted JOIN pg_class c USING (oid)
 JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_inherits i ON i.inhrelid = c.oid AND c.relispartition
@@ -127,7 +130,7 @@ func Relations(ctx context.Context, q pg.Querier, pipeline string, oids []schema
 		)
 		err := row.Scan(&r.OID, &r.Name.Schema, &r.Name.Table, &r.Owner, &r.Kind, &r.Logged, &r.Filenode,
 			&r.Identity, &r.PrimaryKey, &r.IdentityKey, &parent, &r.Attached, &r.Bound, &r.DetachPending, &r.RangeKey, &r.Default,
-			&member.OID, &member.Publication, &member.Filtered, &r.Readable, &r.Owned, &r.RowSecurity, &r.Inherits.Schema, &r.Inherits.Table)
+			&member.OID, &member.Publication, &member.Filtered, &r.Readable, &r.Owned, &r.RowSecurity, &r.Inherits.Schema, &r.Inherits.Table, &r.OwnerIsSuper)
 		if member.OID != 0 {
 			r.Member = &member
 		}

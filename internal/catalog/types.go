@@ -25,10 +25,13 @@ SELECT w.oid, w.mod, t.typname,
 	          WHERE d.classid = 'pg_type'::regclass AND d.objid = t.oid AND d.deptype = 'e'), ''),
 	parts.oids, parts.mods,
 	CASE t.typtype WHEN 'e' THEN array(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder)
-	               WHEN 'c' THEN parts.names END
+	               WHEN 'c' THEN parts.names END,
+	CASE t.typtype WHEN 'e' THEN array(SELECT oid FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) WHEN 'c' THEN parts.numbers END,
+	CASE t.oid WHEN 'money'::regtype THEN scale(1::money::numeric) ELSE w.mod END
 FROM unnest($1::oid[], $2::int4[]) w(oid, mod) JOIN pg_type t USING (oid),
 LATERAL (
-	SELECT array_agg(oid ORDER BY n) AS oids, array_agg(mod ORDER BY n) AS mods, array_agg(name ORDER BY n) AS names FROM (
+	SELECT array_agg(oid ORDER BY n) AS oids, array_agg(mod ORDER BY n) AS mods, array_agg(name ORDER BY n) AS names,
+		array_agg(n::oid ORDER BY n) AS numbers FROM (
 		SELECT t.typbasetype, t.typtypmod, '', 0 WHERE t.typtype = 'd'
 		UNION ALL SELECT t.typelem, w.mod, '', 0 WHERE t.typtype = 'b' AND t.typsend = 'array_send'::regproc
 		UNION ALL SELECT rngsubtype, -1, '', 0 FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
@@ -53,9 +56,9 @@ func readTypes(ctx context.Context, q pg.Querier, wanted map[typeKey]bool) (map[
 	}
 	partsOf, next := map[typeKey][]typeKey{}, map[typeKey]bool{}
 	rows, _ := q.Query(ctx, typesSQL, oids, mods)
-	_, err := pgx.ForEachRow(rows, []any{&t.OID, &t.Mod, &t.Name, &t.SQL, &t.Kind, &t.Extension, &oids, &mods, &t.Labels}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&t.OID, &t.Mod, &t.Name, &t.SQL, &t.Kind, &t.Extension, &oids, &mods, &t.Labels, &t.Members, &t.BaseMod}, func() error {
 		key := typeKey{t.OID, t.Mod}
-		t.BaseOID, t.BaseMod, t.BaseSQL = t.OID, t.Mod, t.SQL
+		t.BaseOID, t.BaseSQL = t.OID, t.SQL
 		types[key] = t
 		for i, oid := range oids {
 			part := typeKey{oid, mods[i]}

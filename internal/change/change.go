@@ -98,15 +98,28 @@ func (e *Ending) Describe(table *schema.Table, s *schema.Segment) {
 	}
 	e.Shape = table.Shape(s)
 	for _, attr := range s.Attrs {
-		e.Columns = append(e.Columns, *table.Column(attr.ID))
+		column := *table.Column(attr.ID)
+		if field, stored := table.Layout(s.Layout).Field(attr.ID); stored && column.Generated == "" {
+			column.Type = field.Type // another member of the table may have another
+		}
+		e.Columns = append(e.Columns, column)
 	}
 }
 
-// Outline is Describe for one of the many receipts of deleted rows. It keeps only what names the stored columns.
+// Outline is Describe for one of the many receipts of deleted rows. It keeps the ids of the
+// stored columns, and in full only the columns whose meaning can change without a new layout.
 func (e *Ending) Outline(table *schema.Table, s *schema.Segment) {
 	e.Segment = schema.Segment{ID: s.ID, Table: s.Table, Layout: s.Layout, OID: s.OID, Name: s.Name, Owner: s.Owner, Parent: s.Parent, Bound: s.Bound}
 	for _, column := range table.Shape(s).Columns {
 		e.Segment.Attrs = append(e.Segment.Attrs, schema.Attr{ID: column.ID})
+		if column.Type.Alterable() {
+			e.Columns = append(e.Columns, column)
+		}
+	}
+	for _, column := range table.Columns {
+		if column.Generated != "" && s.Has(column.ID) {
+			e.Columns = append(e.Columns, column)
+		}
 	}
 }
 

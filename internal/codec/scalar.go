@@ -58,8 +58,10 @@ func natural(t schema.Type) (scalar, bool) {
 		return number("Int16", 2), true
 	case "int4":
 		return number("Int32", 4), true
-	case "int8", "money":
+	case "int8":
 		return number("Int64", 8), true
+	case "money": // both are a count of the smallest unit
+		return number(decimal{18, int(t.BaseMod)}.String(), 8), true
 	case "oid", "xid", "cid", "regclass", "regcollation", "regconfig", "regdictionary", "regnamespace",
 		"regoper", "regoperator", "regproc", "regprocedure", "regrole", "regtype":
 		return number("UInt32", 4), true

@@ -10,6 +10,7 @@ package embedded
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -126,7 +127,7 @@ func (s *Server) awaitPorts(ctx context.Context, dead func() bool) error {
 	for !listening(s.HTTPPort) { // the later of the two to open
 		if dead() {
 			log, _ := os.ReadFile(s.logPath())
-			return fmt.Errorf("the embedded ClickHouse stopped: %s", bytes.TrimSpace(log[:min(len(log), 2000)]))
+			return fmt.Errorf("the embedded ClickHouse stopped: %s", cmp.Or(string(bytes.TrimSpace(log[:min(len(log), 2000)])), "it was killed; try again"))
 		}
 		select {
 		case <-ctx.Done():

@@ -31,6 +31,9 @@ func (w *table) assignColumns() {
 			w.ids[leaf] = append(w.ids[leaf], a.ID)
 		}
 	}
+	if w.found.Root != nil {
+		w.t.Attrs = w.attrs(w.found.Root)
+	}
 	if rootOID(w.found) != w.t.OID {
 		for i := range w.t.Columns {
 			w.t.Columns[i].Dropped = !used[w.t.Columns[i].ID]
@@ -41,12 +44,17 @@ func (w *table) assignColumns() {
 // followRenames renames and drops columns as the known segments' attributes show.
 func (w *table) followRenames() {
 	names := map[schema.ColumnID][]string{} // what the attributes that survive are called now
+	known := map[*catalog.Leaf][]schema.Attr{}
 	for _, leaf := range w.found.Leaves {
-		s := w.segments[leaf.OID]
-		if s == nil {
-			continue
+		if s := w.segments[leaf.OID]; s != nil {
+			known[leaf] = s.Attrs
 		}
-		for _, attr := range s.Attrs {
+	}
+	if root := w.found.Root; root != nil && root.Kind == catalog.Partitioned && root.OID == w.t.OID {
+		known[root] = w.t.Attrs
+	}
+	for _, leaf := range append([]*catalog.Leaf{w.found.Root}, w.found.Leaves...) {
+		for _, attr := range known[leaf] {
 			now := names[attr.ID]
 			i := slices.IndexFunc(leaf.Kept, func(a catalog.Attribute) bool { return a.Num == attr.Num })
 			if i >= 0 && !slices.Contains(now, leaf.Kept[i].Name) {

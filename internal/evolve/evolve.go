@@ -17,6 +17,10 @@ type Look struct {
 	// Drained means that the stream has passed the reading. Until it has, a
 	// relation that seems gone may still have changes, or a receipt, on their way.
 	Drained bool
+	// Previous is a position from before the last drained reading.
+	Previous uint64
+	// Dropped lists the relations of unproven segments that no longer exist.
+	Dropped []schema.OID
 	// Whole reports whether a table's first copy is complete.
 	Whole func(schema.TableID) bool
 	// Retired returns the segment in which retention dropped or detached the relation, or zero.
@@ -45,7 +49,11 @@ func Apply(c *schema.Catalog, look Look) {
 	}
 	for _, s := range c.Segments {
 		if s.Open() && !listed[s.Table] {
-			release(c, s, "its table is no longer in the config, or was dropped")
+			look.release(c, s, "its table is no longer in the config, or was dropped")
+		}
+		// Its rows are often copied back between the detach and the drop.
+		if s.State == schema.Unproven && !s.Dropped && slices.Contains(look.Dropped, s.OID) {
+			s.Dropped, s.Fold = true, s.Foldable()
 		}
 	}
 }
@@ -78,8 +86,8 @@ func match(c *schema.Catalog, look Look, found *catalog.Table) *schema.Table {
 }
 
 // release records that a segment's relation left without a receipt.
-func release(c *schema.Catalog, s *schema.Segment, reason string) {
-	s.State, s.Reason = schema.Unproven, reason
+func (look Look) release(c *schema.Catalog, s *schema.Segment, reason string) {
+	s.State, s.Reason, s.Left, s.Fold = schema.Unproven, reason, look.Previous, s.Foldable()
 	if s.Layout != 0 {
 		c.Table(s.Table).Layout(s.Layout).Keeps = true
 	}
@@ -136,7 +144,7 @@ func (w *table) apply() {
 		case oid == t.OID && s.Layout != 0:
 			s.State, s.Reason = schema.Replaced, "another table took its name"
 		case s.Open():
-			release(w.c, s, "someone else dropped or detached it")
+			w.look.release(w.c, s, "someone else dropped or detached it")
 		}
 	}
 	t.OID = rootOID(found)
@@ -147,7 +155,7 @@ func (w *table) suspend() {
 	w.t.Trouble = w.found.Problem.Line()
 	for _, s := range w.segments {
 		if s.Open() {
-			release(w.c, s, w.found.Problem.Cause)
+			w.look.release(w.c, s, w.found.Problem.Cause)
 		}
 	}
 }

@@ -39,7 +39,7 @@ func (w *table) applyLeaf(leaf *catalog.Leaf) {
 // add starts a segment for the leaf, and ends any that it has in another table.
 func (w *table) add(leaf *catalog.Leaf, state schema.State, reason string) *schema.Segment {
 	if other := w.c.Relation(leaf.OID); other != nil {
-		release(w.c, other, "it became part of "+w.t.Name.String())
+		w.look.release(w.c, other, "it became part of "+w.t.Name.String())
 	}
 	s := &schema.Segment{ID: w.c.NewSegmentID(), Table: w.t.ID, OID: leaf.OID}
 	w.reopen(s, state, reason)
@@ -48,6 +48,7 @@ func (w *table) add(leaf *catalog.Leaf, state schema.State, reason string) *sche
 }
 
 func (w *table) reopen(s *schema.Segment, state schema.State, reason string) {
+	s.Fold = false
 	if s.State, s.Reason, s.Suspect = state, reason, w.look.LSN; !s.Loaded && !w.look.Whole(w.t.ID) {
 		s.State, s.Reason = schema.Copying, ""
 	}
@@ -56,9 +57,12 @@ func (w *table) reopen(s *schema.Segment, state schema.State, reason string) {
 // follow fits the segment to its leaf, and returns it or the one that supersedes it.
 func (w *table) follow(s *schema.Segment, leaf *catalog.Leaf) *schema.Segment {
 	layout := w.layoutFor(leaf)
-	var attrs []schema.Attr
-	for i, a := range leaf.Kept {
-		attrs = append(attrs, schema.Attr{Num: a.Num, ID: w.ids[leaf][i], Type: a.Type.OID, Mod: a.Type.Mod})
+	attrs := w.attrs(leaf)
+	switch {
+	case w.look.Drained:
+		s.Former = nil
+	case s.Layout != 0 && (s.Layout != layout.ID || !slices.Equal(s.Attrs, attrs) || !slices.Equal(s.Ignored, leaf.Ignored)):
+		s.Former = append(slices.Clip(s.Former), schema.Form{Attrs: s.Attrs, Ignored: s.Ignored, Until: w.look.LSN})
 	}
 	lost, gained := differs(s.Attrs, attrs), differs(attrs, s.Attrs)
 
@@ -78,6 +82,13 @@ func (w *table) follow(s *schema.Segment, leaf *catalog.Leaf) *schema.Segment {
 	}
 	s.Layout, s.Attrs, s.Ignored, s.Print = layout.ID, attrs, leaf.Ignored, leaf.Print()
 	return s
+}
+
+func (w *table) attrs(leaf *catalog.Leaf) (attrs []schema.Attr) {
+	for i, a := range leaf.Kept {
+		attrs = append(attrs, schema.Attr{Num: a.Num, ID: w.ids[leaf][i], Name: a.Name, Type: a.Type.OID, Mod: a.Type.Mod})
+	}
+	return attrs
 }
 
 // differs reports whether a has an attribute that is not the same column in b.

@@ -25,6 +25,7 @@ CREATE TABLE pgsilt.pipelines (
 	format   int NOT NULL,
 	archive  text NOT NULL,
 	term     bigint NOT NULL,
+	beat     bigint NOT NULL DEFAULT 0,
 	error    text NOT NULL DEFAULT ''
 );
 CREATE TABLE pgsilt.proofs (
@@ -115,6 +116,7 @@ func Exists(ctx context.Context, q pg.Querier) (found bool, err error) {
 // Pipeline is a pipeline's entry.
 type Pipeline struct {
 	Archive string
+	Beat    uint64
 	// Error is why its owner last failed, if it has not recovered since.
 	Error string
 }
@@ -126,7 +128,7 @@ func Read(ctx context.Context, q pg.Querier, name string) (*Pipeline, error) {
 	}
 	var p Pipeline
 	var format int
-	err := q.QueryRow(ctx, `SELECT format, archive, error FROM pgsilt.pipelines WHERE name = $1`, name).Scan(&format, &p.Archive, &p.Error)
+	err := q.QueryRow(ctx, `SELECT format, archive, beat, error FROM pgsilt.pipelines WHERE name = $1`, name).Scan(&format, &p.Archive, &p.Beat, &p.Error)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return nil, nil
@@ -153,7 +155,7 @@ func Create(ctx context.Context, tx pgx.Tx) error {
 // Unbroken reports whether the pipeline still has the owner of a term, and keeps it from getting another until
 // the transaction ends. A new owner may read the receipts to bridge a gap, and must not meet one again in its stream.
 func Unbroken(ctx context.Context, tx pgx.Tx, name string, term uint32) (same bool, err error) {
-	err = tx.QueryRow(ctx, `SELECT term = $2 FROM pgsilt.pipelines WHERE name = $1 FOR SHARE`, name, term).Scan(&same)
+	err = tx.QueryRow(ctx, `SELECT term = $2 FROM pgsilt.pipelines WHERE name = $1 FOR KEY SHARE`, name, term).Scan(&same)
 	return same, err
 }
 
@@ -165,12 +167,21 @@ func Enlist(ctx context.Context, owner *Owner, archive string, floor uint32) (te
 		if err := Create(ctx, tx); err != nil {
 			return err
 		}
+		if _, err := tx.Exec(ctx, `SELECT FROM pgsilt.pipelines WHERE name = $1 FOR UPDATE`, owner.name); err != nil { // see Unbroken
+			return err
+		}
 		return tx.QueryRow(ctx, `
 			INSERT INTO pgsilt.pipelines AS p (name, format, archive, term) VALUES ($1, $2, $3, $4::int8 + 1)
 			ON CONFLICT (name) DO UPDATE SET term = greatest(p.term, $4) + 1 RETURNING term`,
 			owner.name, Format, archive, floor).Scan(&term)
 	})
 	return term, err
+}
+
+// Beat raises the pipeline's count past floor, and returns it.
+func Beat(ctx context.Context, q pg.Querier, name string, floor uint64) (beat uint64, err error) {
+	err = q.QueryRow(ctx, `UPDATE pgsilt.pipelines SET beat = greatest(beat, $2) + 1 WHERE name = $1 RETURNING beat`, name, floor).Scan(&beat)
+	return beat, err
 }
 
 // SetError records why the pipeline's owner failed, or with "" that it works.

@@ -110,3 +110,9 @@ func Hold(ctx context.Context, q pg.Querier, pipeline string, relations []schema
 		ON CONFLICT (pipeline, relation) DO UPDATE SET until = greatest(h.until, excluded.until)`, pipeline, relations, interval)
 	return err
 }
+
+// Unhold ends the holds on relations.
+func Unhold(ctx context.Context, q pg.Querier, pipeline string, relations []schema.OID) error {
+	_, err := q.Exec(ctx, `DELETE FROM pgsilt.holds WHERE pipeline = $1 AND relation = ANY ($2)`, pipeline, relations)
+	return err
+}

@@ -76,7 +76,7 @@ type DB struct {
 // Open connects, and refuses a server that pgsilt cannot work with.
 func Open(ctx context.Context, url string, budget time.Duration, workers int) (*DB, error) {
 	config, err := pgxpool.ParseConfig(url)
-	if err != nil { // its text may quote the password
+	if err != nil || strings.HasPrefix(url, "jdbc:") { // its text may quote the password
 		return nil, problem.Usage("the PostgreSQL address cannot be read, or names a certificate file that cannot",
 			"write it as postgres://user:password@host:5432/database, with @ : / ? # % in the password percent-encoded")
 	}
@@ -99,7 +99,7 @@ func Open(ctx context.Context, url string, budget time.Duration, workers int) (*
 	if db.Version >= 17 {
 		db.config.RuntimeParams["transaction_timeout"] = "0"
 	}
-	config.MaxConns, config.MaxConnIdleTime = int32(workers+8), time.Minute
+	config.MaxConns, config.MaxConnIdleTime = int32(2*workers+12), time.Minute
 	db.Pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
 	return db, err
 }

@@ -24,6 +24,7 @@ const (
 	Overlap               = "42P17"
 	LimitExceeded         = "53400"
 	LockNotAvailable      = "55P03"
+	raised                = "P0001"
 	Canceled              = "57014"
 )
 

@@ -56,9 +56,9 @@ func Busy(err error) bool {
 // Locked takes the locks, runs work and commits, or does nothing. The
 // application waits behind it for no longer than the budget.
 //
-// Only the first lock may wait, and then nothing is held. A session that never
-// waits while it holds a lock cannot be part of a deadlock, so the application
-// is never chosen as the victim of one.
+// Only the first lock may wait freely, and then nothing is held. A session that
+// never waits while it holds a lock cannot be part of a deadlock, so the
+// application is never chosen as the victim of one. For the exception, see mayQueue.
 func (db *DB) Locked(ctx context.Context, locks []Lock, work func(context.Context, pgx.Tx) error) error {
 	conn, err := db.Acquire(ctx)
 	if err != nil {
@@ -76,7 +76,7 @@ func (db *DB) Locked(ctx context.Context, locks []Lock, work func(context.Contex
 	}
 	timed, cancel := context.WithTimeout(ctx, allowed)
 	defer cancel()
-	failed, err := acquire(timed, tx, locks, time.Now().Add(db.Budget/2))
+	failed, err := db.acquire(timed, tx, locks, time.Now().Add(db.Budget/2))
 	if err == nil {
 		if err = work(timed, tx); err == nil {
 			// Cutting a commit short would only hide how it ended.
@@ -101,7 +101,7 @@ func (db *DB) Locked(ctx context.Context, locks []Lock, work func(context.Contex
 }
 
 // acquire returns the lock that it could not get.
-func acquire(ctx context.Context, tx pgx.Tx, locks []Lock, until time.Time) (*Lock, error) {
+func (db *DB) acquire(ctx context.Context, tx pgx.Tx, locks []Lock, until time.Time) (*Lock, error) {
 	// The short timeout covers any lock that a later statement takes unasked.
 	if _, err := tx.Exec(ctx, locks[0].statement()+"; SET LOCAL lock_timeout = 1"); err != nil {
 		return &locks[0], err
@@ -119,8 +119,12 @@ func acquire(ctx context.Context, tx pgx.Tx, locks []Lock, until time.Time) (*Lo
 		}
 	}
 	for _, lock := range locks[1:] {
-		for {
-			_, err := tx.Exec(ctx, "SAVEPOINT try; "+lock.statement()+" NOWAIT; RELEASE try")
+		for tries := 1; ; tries++ {
+			sql := lock.statement() + " NOWAIT"
+			if tries%4 == 0 && db.mayQueue(ctx, tx, lock.Table) {
+				sql = fmt.Sprintf("SET LOCAL lock_timeout = %d; %s; SET LOCAL lock_timeout = 1", max(time.Until(until).Milliseconds(), 1), lock.statement())
+			}
+			_, err := tx.Exec(ctx, "SAVEPOINT try; "+sql+"; RELEASE try")
 			if err == nil {
 				break
 			}
@@ -133,6 +137,24 @@ func acquire(ctx context.Context, tx pgx.Tx, locks []Lock, until time.Time) (*Lo
 		}
 	}
 	return nil, nil
+}
+
+// mayQueue reports whether it is safe to wait for a table that brief queries keep in constant use.
+//
+// A session looks for a deadlock once, when it has waited for deadlock_timeout, and only the one that
+// looks is the victim. If none has been waiting for even half that time, none looks before the budget is spent.
+func (db *DB) mayQueue(ctx context.Context, tx pgx.Tx, table string) (safe bool) {
+	_ = tx.QueryRow(ctx, `
+		WITH locks AS MATERIALIZED (TABLE pg_locks), limits(budget, patience) AS (SELECT $2::interval, current_setting('deadlock_timeout')::interval)
+		SELECT budget < patience / 2
+			AND NOT EXISTS (SELECT FROM locks WHERE NOT granted AND waitstart < clock_timestamp() - patience / 2)
+			AND NOT EXISTS (SELECT FROM pg_db_role_setting, unnest(setconfig) setting WHERE setting LIKE 'deadlock_timeout=%')
+			AND NOT EXISTS ( -- waiting for one that is itself waiting, or is in no hurry, would be in vain
+				SELECT FROM locks held LEFT JOIN pg_stat_activity a USING (pid) WHERE held.granted AND held.relation = to_regclass($1)
+				AND held.pid IS DISTINCT FROM pg_backend_pid()
+				AND (a.xact_start < now() - budget OR held.pid IN (SELECT pid FROM locks WHERE NOT granted)))
+		FROM limits`, table, db.Budget).Scan(&safe) // after an error the next statement fails too
+	return safe
 }
 
 // holders names the sessions that have a lock on the table. It leaves out

@@ -3,7 +3,7 @@ package pg
 import (
 	"context"
 	"fmt"
-	"sync"
+	"math/rand/v2"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -25,44 +25,55 @@ func (db *DB) read(ctx context.Context, snapshot string, work Reading) error {
 		return err
 	}
 	defer end(conn)
-	ctx, stop := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	var busy error
-	pid, socket := conn.Conn().PgConn().PID(), conn.Conn().PgConn().Conn()
-	watching.Go(func() {
-		if busy = db.awaitWaiter(ctx, pid); busy != nil {
-			// The server may be deep in a query, and work may be blocked on its rows.
-			_, _ = db.Exec(context.WithoutCancel(ctx), `SELECT pg_terminate_backend($1)`, pid)
-			stop()
-			_ = socket.Close()
+	token := rand.Int32()
+	setUp := fmt.Sprintf("SET LOCAL lock_timeout = 1; SELECT pg_advisory_xact_lock_shared(%d, 0)", token)
+	if snapshot == "" { // these reads are brief, and may be over before they have a watchdog
+		setUp += "; SET LOCAL idle_in_transaction_session_timeout = '10s'"
+	}
+	if _, err := conn.Exec(ctx, setUp); err != nil {
+		return err
+	}
+	working, stopWork := context.WithCancel(ctx)
+	watching, stopWatch := context.WithCancel(ctx)
+	defer stopWork()
+	defer stopWatch()
+	busy := make(chan error, 1)
+	pid := conn.Conn().PgConn().PID()
+	start := time.AfterFunc(db.Budget/8, func() {
+		err := db.watchdog(watching, pid, token)
+		if busy <- err; err != nil {
+			stopWork()
 		}
 	})
-	err = work(ctx, conn.Conn())
-	stop()
-	watching.Wait()
-	if err != nil && busy != nil {
-		return busy
+	err = work(working, conn.Conn())
+	if start.Stop() {
+		return err
+	}
+	if err == nil || !conn.Conn().IsClosed() && working.Err() == nil {
+		stopWatch()
+	}
+	if gaveWay := <-busy; err != nil && gaveWay != nil {
+		return gaveWay
 	}
 	return err
 }
 
-// awaitWaiter returns an error once a read holds up DDL, because everyone queues behind that.
-func (db *DB) awaitWaiter(ctx context.Context, pid uint32) error {
-	ticker := time.NewTicker(min(db.Budget/2, time.Second))
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-ticker.C:
-		}
-		var waiter uint32
-		var table string
-		err := db.QueryRow(context.WithoutCancel(ctx), `
-			SELECT pid, relation::regclass::text FROM pg_locks
-			WHERE CASE WHEN NOT granted AND locktype = 'relation' THEN $1 = ANY (pg_blocking_pids(pid)) END LIMIT 1`, pid).Scan(&waiter, &table)
-		if err == nil {
-			return &BusyError{Reason: fmt.Sprintf("stopped reading %s to give way to pid %d, which wants to lock it", table, waiter)}
-		}
+// watchdog ends a reading session once it holds up DDL, because everyone queues behind that. It runs
+// in the server, so it works while this process is frozen too. It lasts as long as the session has the token.
+func (db *DB) watchdog(ctx context.Context, pid uint32, token int32) error {
+	_, err := db.Exec(ctx, fmt.Sprintf(`
+		DO $$ DECLARE waiter record; BEGIN
+		WHILE NOT pg_try_advisory_xact_lock(%d, 0) LOOP
+			SELECT pid, relation::regclass AS rel INTO waiter FROM pg_locks
+			WHERE CASE WHEN NOT granted AND locktype = 'relation' THEN %d = ANY (pg_blocking_pids(pid)) END LIMIT 1;
+			IF FOUND AND NOT pg_try_advisory_xact_lock(%[1]d, 0) THEN
+				PERFORM pg_terminate_backend(%[2]d);
+				RAISE 'stopped reading %% to give way to pid %%, which wants to lock it', waiter.rel, waiter.pid;
+			END IF;
+			PERFORM pg_sleep(%[3]f);
+		END LOOP; END $$`, token, pid, min(db.Budget/3, 250*time.Millisecond).Seconds()))
+	if Is(err, raised) {
+		return &BusyError{Reason: Message(err)}
 	}
+	return nil
 }

@@ -34,10 +34,6 @@ func (db *DB) Snapshot(ctx context.Context, exported string) (*Snapshot, error) 
 		return nil, err
 	}
 	s := &Snapshot{db: db, conn: conn}
-	if _, err := conn.Exec(ctx, "SET LOCAL lock_timeout = 0"); err != nil { // it reads only the catalog
-		s.Close()
-		return nil, err
-	}
 	err = conn.QueryRow(ctx, `
 		SELECT pg_export_snapshot(), pg_snapshot_xmax(s)::text::int8, array(SELECT pg_snapshot_xip(s)::text::int8),
 		       (pg_current_wal_insert_lsn() - '0/0')::int8, now()
@@ -64,7 +60,6 @@ func (db *DB) begin(ctx context.Context, snapshot string) (*pgxpool.Conn, error)
 	if snapshot != "" {
 		sql += "; SET TRANSACTION SNAPSHOT " + Literal(snapshot)
 	}
-	sql += "; SET LOCAL lock_timeout = 1"
 	if _, err := conn.Exec(ctx, sql); err != nil {
 		end(conn)
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
 
@@ -101,6 +102,10 @@ type Definition struct {
 	Owner   string
 	Columns []schema.Column
 	Key     []string
+	// Mirrored gives it a replica identity even if it gets no key.
+	Mirrored bool
+	// Renames gives columns the names that they are to have once the generated ones, which use the names in Columns, are made.
+	Renames map[string]string
 	// Inherits is its parent by inheritance, if it has one.
 	Inherits schema.Name
 }
@@ -135,7 +140,17 @@ func (d *Definition) Create(ctx context.Context, tx pgx.Tx) error {
 	if d.Inherits != (schema.Name{}) {
 		sql += " INHERITS (" + d.Inherits.SQL() + ")"
 	}
-	_, err := tx.Exec(ctx, sql)
+	var first, then string // by way of other names, as two may be swapping theirs
+	for i, c := range d.Columns {
+		if name := d.Renames[c.Name]; name != "" {
+			first += fmt.Sprintf("; ALTER TABLE %s RENAME %s TO pgsilt_%d", d.Name.SQL(), schema.Quote(c.Name), i)
+			then += fmt.Sprintf("; ALTER TABLE %s RENAME pgsilt_%d TO %s", d.Name.SQL(), i, schema.Quote(name))
+		}
+	}
+	_, err := tx.Exec(ctx, sql+first+then)
+	if pg.Is(err, pg.UndefinedFunction) {
+		return problem.New("a generated column of "+d.Name.String()+" cannot be made: "+pg.Message(err), "create that function in the target database first")
+	}
 	return err
 }
 
@@ -154,5 +169,8 @@ func (d *Definition) Finish(ctx context.Context, tx pgx.Tx) (notes []string, err
 			notes = append(notes, fmt.Sprintf("%s %s: %s", d.Name, step[1], pg.Message(refusal)))
 		}
 	}
-	return notes, nil
+	if d.Mirrored && (len(d.Key) == 0 || len(notes) > 0) {
+		_, err = tx.Exec(ctx, "ALTER TABLE "+d.Name.SQL()+" REPLICA IDENTITY FULL")
+	}
+	return notes, err
 }

@@ -2,7 +2,6 @@ package pgwrite
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -27,6 +26,8 @@ type Load struct {
 	Distinct bool
 	// Additional means that, in a table with no key, each is a row of its own beside any twin.
 	Additional bool
+	// Zone is the time zone in which a column whose type has changed is cast.
+	Zone string
 	// Keys, if set, is called with the keys of the rows that are about to be
 	// written, a chunk at a time, each as a value that holds a tuple.
 	Keys func(keys []byte, count uint64) error
@@ -43,7 +44,7 @@ func (l *Load) target(i int) *catalog.Attribute {
 // fits reports whether the table reads a column's wire form as it is.
 func (l *Load) fits(i int) bool {
 	a, t := l.target(i), l.Shape.Columns[i].Type
-	return a != nil && t.Kind != schema.TextOnly && a.Type.BaseSQL == t.BaseSQL
+	return a != nil && t.Kind != schema.TextOnly && a.Type.BaseSQL == t.BaseSQL && a.Type.Reads(t) && !t.RejectsEmpty()
 }
 
 // Write writes the rows that the table does not have, and returns how many.
@@ -55,6 +56,12 @@ func (l *Load) Write(ctx context.Context, tx pgx.Tx) (uint64, error) {
 	if direct {
 		return copyIn(ctx, tx, l.Into.Name.SQL(), l.Names, l.Rows)
 	}
+	if err := l.checkTypes(); err != nil {
+		return 0, err
+	}
+	if _, err := tx.Exec(ctx, "SET LOCAL timezone = "+pg.Literal(l.Zone)); err != nil {
+		return 0, err
+	}
 	if err := l.stage(ctx, tx); err != nil {
 		return 0, err
 	}
@@ -64,7 +71,7 @@ func (l *Load) Write(ctx context.Context, tx pgx.Tx) (uint64, error) {
 			if err := l.checkCast(ctx, tx, i); err != nil {
 				return 0, err
 			}
-			names, values = append(names, a.Name), append(values, fmt.Sprintf("s.c%d::%s", i, a.Type.SQL))
+			names, values = append(names, a.Name), append(values, l.staged(i)+"::"+a.Type.SQL)
 		}
 	}
 	if len(names) == 0 {
@@ -79,7 +86,7 @@ func (l *Load) Write(ctx context.Context, tx pgx.Tx) (uint64, error) {
 	tag, err := tx.Exec(ctx, fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s s",
 		l.Into.Name.SQL(), quoteAll(names), strings.Join(values, ", "), stageTable))
 	if err == nil {
-		_, err = tx.Exec(ctx, "DROP TABLE "+stageTable)
+		_, err = tx.Exec(ctx, "DROP TABLE "+stageTable+"; RESET timezone")
 	}
 	return uint64(tag.RowsAffected()), err
 }
@@ -93,7 +100,7 @@ func (l *Load) stage(ctx context.Context, tx pgx.Tx) error {
 		name := "bytea" // takes any wire form
 		switch {
 		case l.target(i) == nil:
-		case c.Type.Kind == schema.TextOnly:
+		case c.Type.Kind == schema.TextOnly || c.Type.Kind == schema.Enum:
 			name = "text"
 		default:
 			var err error
@@ -103,20 +110,32 @@ func (l *Load) stage(ctx context.Context, tx pgx.Tx) error {
 		}
 		names, columns = append(names, fmt.Sprint("c", i)), append(columns, fmt.Sprintf("c%d %s", i, name))
 	}
-	if _, err := tx.Exec(ctx, "CREATE TABLE "+stageTable+" ("+strings.Join(columns, ", ")+", key bytea)"); err != nil {
+	if _, err := tx.Exec(ctx, "CREATE TABLE "+stageTable+" ("+strings.Join(columns, ", ")+", key bytea, empties text)"); err != nil {
 		return err
 	}
-	values := make([][]byte, len(names))
-	var key, staged []byte
-	_, err := copyIn(ctx, tx, stageTable, append(names, "key"), func(ctx context.Context, each func([]byte) error) error {
+	var fussy []int
+	for i, c := range l.Shape.Columns {
+		if c.Type.RejectsEmpty() {
+			fussy = append(fussy, i)
+		}
+	}
+	values := make([][]byte, len(names)+2)
+	var key, empties, staged []byte
+	_, err := copyIn(ctx, tx, stageTable, append(names, "key", "empties"), func(ctx context.Context, each func([]byte) error) error {
 		return l.Rows(ctx, func(tuple []byte) error {
-			if l.Keys != nil {
-				if err := schema.SplitTuple(tuple, values); err != nil {
-					return err
-				}
-				key = l.Shape.AppendKey(key[:0], values)
+			if err := schema.SplitTuple(tuple, values[:len(names)]); err != nil {
+				return err
 			}
-			staged = schema.AppendValue(append(binary.BigEndian.AppendUint16(staged[:0], uint16(len(values)+1)), tuple[2:]...), key)
+			if empties = empties[:0]; l.Keys != nil {
+				key = l.Shape.AppendKey(key[:0], values[:len(names)])
+			}
+			for _, i := range fussy {
+				if isEmpty(l.Shape.Columns[i].Type, values[i]) {
+					values[i], empties = nil, fmt.Appendf(empties, "(%d)", i)
+				}
+			}
+			values[len(names)], values[len(names)+1] = key, empties
+			staged = schema.AppendTuple(staged[:0], values)
 			return each(staged)
 		})
 	})
@@ -132,13 +151,15 @@ func (l *Load) checkCast(ctx context.Context, tx pgx.Tx, i int) error {
 	if from.BaseSQL == to.BaseSQL {
 		return nil
 	}
-	back, err := typeName(ctx, tx, from)
-	if err != nil {
-		return err
+	back, err := "text", error(nil)
+	if from.Kind != schema.Enum {
+		if back, err = typeName(ctx, tx, from); err != nil {
+			return err
+		}
 	}
 	var changed bool
-	err = tx.QueryRow(ctx, fmt.Sprintf(`SELECT EXISTS (SELECT FROM %s WHERE c%d::%s::%s::text COLLATE "C" <> c%[2]d::%[4]s::text)`,
-		stageTable, i, to.SQL, back), pgx.QueryExecModeExec).Scan(&changed)
+	err = tx.QueryRow(ctx, fmt.Sprintf(`SELECT EXISTS (SELECT FROM %s s WHERE %s::%s::%s::text COLLATE "C" <> %[2]s::%[4]s::text)`,
+		stageTable, l.staged(i), to.SQL, back), pgx.QueryExecModeExec).Scan(&changed)
 	if changed || pg.Refused(err) {
 		return problem.New(fmt.Sprintf("%s.%s is now %s, which cannot hold all its archived values of type %s exactly",
 			l.Into.Name, schema.Typed(l.Names[i]), to.SQL, from.SQL), "restore one --partition at a time --into a new table")

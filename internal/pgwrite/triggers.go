@@ -3,6 +3,7 @@ package pgwrite
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -76,6 +77,9 @@ func Explain(err error) error {
 	switch {
 	case pg.Is(err, pg.ForeignKeyViolation):
 		return Orphans(pg.Message(err))
+	case pg.Is(err, pg.CheckViolation) && strings.HasPrefix(pg.Message(err), "no partition"):
+		return problem.New("PostgreSQL refuses the rows, so none were written: "+pg.Message(err),
+			"if their partition was detached and still exists, attach it again or drop it; otherwise create one, or restore --into a new table")
 	case pg.Refused(err):
 		return problem.New("PostgreSQL refuses the rows, so none were written: "+pg.Message(err),
 			"mend that, narrow the rows with --partition or --where, or restore --into a new table")

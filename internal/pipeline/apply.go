@@ -2,8 +2,10 @@ package pipeline
 
 import (
 	"context"
+	"log/slog"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -12,6 +14,7 @@ import (
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/sink"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
 )
 
 // applier is the sink.Sink that writes the stream to the archive.
@@ -27,11 +30,16 @@ type applier struct {
 	misses  map[schema.SegmentID]sink.Miss
 	// torn means that the archive may have rows beyond the checkpoint.
 	torn bool
+	// flowing means that rows have come since the last beat.
+	flowing atomic.Bool
 }
 
 // Write stores the rows first and the checkpoint last.
 func (a *applier) Write(ctx context.Context, b *sink.Batch) error {
 	a.torn = true
+	if b.Rows() {
+		a.flowing.Store(true)
+	}
 	a.endings = append(a.endings, b.Endings...)
 	maps.Copy(a.misses, b.Misses)
 	patient, cancel := lingering(ctx)
@@ -62,6 +70,9 @@ func (a *applier) advance(ctx context.Context, lsn checkpoint.LSN, micros int64,
 	var whole []change.Ending
 	for ; len(a.endings) > 0 && a.endings[0].LSN < lsn; a.endings = a.endings[1:] {
 		e := a.endings[0]
+		if a.failed == nil {
+			a.failed = a.checkReturn(ctx, &e)
+		}
 		if e.Epoch = a.epoch; a.end(&e) {
 			whole = append(whole, e)
 			a.doubt()
@@ -89,6 +100,20 @@ func (a *applier) advance(ctx context.Context, lsn checkpoint.LSN, micros int64,
 		defer a.alert(settle)
 	}
 	return a.commit(ctx)
+}
+
+// checkReturn keeps a segment's rows in view if fewer went back than it has. Another copy of the archive made that restore.
+func (a *applier) checkReturn(ctx context.Context, e *change.Ending) error {
+	shape := a.ended[e.Segment.ID].Shape
+	if e.Reason != change.Returned || shape == nil {
+		return nil
+	}
+	rows, err := a.archive.Count(ctx, clickhouse.Selection{Shape: shape, Segment: e.Segment.ID, Cut: clickhouse.Durable(&a.state.Checkpoint)})
+	if err == nil && rows > e.Receipt.Rows {
+		slog.Warn("fewer rows were restored than the archive has, so it keeps them all beside the restored ones", "table", e.Receipt.Name)
+		e.Reason = change.Restored
+	}
+	return err
 }
 
 // doubt marks for repair the segments that have missed a change.

@@ -80,6 +80,8 @@ func (s *session) work(ctx context.Context) error {
 			err = reconciler.Next(ctx, state, due)
 		} else if unchecked := state.Catalog.Where(needsCheck(state.Catalog)); len(unchecked) > 0 {
 			err = s.check(ctx)
+		} else if folds := state.Catalog.Where(func(s *schema.Segment) bool { return s.Fold }); len(folds) > 0 {
+			err = reconciler.Fold(ctx, state, folds)
 		} else {
 			return nil
 		}

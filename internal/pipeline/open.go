@@ -51,6 +51,9 @@ func (s *session) open(ctx context.Context, gap string) error {
 			resume = s.start.Before() // leaves room for the receipts from the gap
 		}
 	}
+	if err := s.beat(ctx); err != nil {
+		return err
+	}
 	if err := s.tracker.Update(ctx, func(state *clickhouse.State) { state.Resume(term, resume) }); err != nil {
 		return err
 	}

@@ -104,6 +104,7 @@ func (s *session) run(stop context.Context) error {
 	group.Go(func() error { return s.owner.Watch(ctx) })
 	group.Go(func() error { return batcher.Run(ctx, s.applier) })
 	group.Go(func() error { return s.care(ctx) })
+	group.Go(func() error { return s.keepBeat(ctx) })
 	group.Go(func() error {
 		if s.bridge {
 			if err := reader.Decoder.Bridge(ctx, func(each func(*change.Receipt) error) error { return s.missedReceipts(ctx, each) }); err != nil {
@@ -128,7 +129,7 @@ func (s *session) missedReceipts(ctx context.Context, each func(*change.Receipt)
 		if saved(r) {
 			return nil
 		}
-		slog.Warn("a receipt fell into the gap; if the archive is an old copy it may lack these rows", "table", r.Name, "mode", r.Mode, "rows", r.Rows)
+		slog.Warn("a receipt fell into the gap; `pgsilt audit` shows whether the archive has its rows", "table", r.Name, "mode", r.Mode, "rows", r.Rows)
 		return each(r)
 	})
 }
@@ -138,6 +139,9 @@ func (s *session) close(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	if !s.applier.torn && s.tracker.failed == nil {
+		if err := s.beat(ctx); err != nil {
+			return err
+		}
 		if err := s.tracker.Update(ctx, func(state *clickhouse.State) { state.Clean = true }); err != nil {
 			return err
 		}

@@ -159,7 +159,7 @@ func (t *tracker) reveal() {
 		gap.Mended, t.edited = time.Now().UTC(), true
 		slog.Info("the gap is mended")
 	}
-	s.Visible = s.Durable
+	s.Visible, s.Shown = s.Durable, s.Time
 	for _, table := range c.Tables {
 		if t.looked && !unfinished[table.ID] && !s.IsWhole(table.ID) && len(table.Layouts) > 0 && !table.Unlisted && table.Trouble == "" {
 			s.Whole[uint32(table.ID)] = checkpoint.Moment{LSN: s.Durable.LSN(), Micros: s.Time.UnixMicro()}

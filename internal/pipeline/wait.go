@@ -109,5 +109,8 @@ func (k *Keeper) stalled(ctx context.Context) error {
 	if entry, _ := ledger.Read(ctx, k.source.DB, k.source.Name); entry != nil && entry.Error != "" {
 		return fmt.Errorf("%w; its last error: %s", err, entry.Error)
 	}
+	if writer := k.source.OldestWriter(ctx); writer != "" {
+		return fmt.Errorf("%w; it may be waiting for %s", err, writer)
+	}
 	return fmt.Errorf("%w; see whether `pgsilt run` is stopped or stuck", err)
 }

@@ -1,12 +1,14 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pgsilt/pgsilt/internal/catalog"
@@ -25,6 +27,8 @@ type watcher struct {
 	reading sync.Mutex
 	// count numbers the readings, so that an older never undoes a newer.
 	count int
+	// previous is where the stream was before the last whole reading. Only the caretaker sets it.
+	previous atomic.Uint64
 	// unreadable holds the relations that a reconcile or a comparison failed on, for a while.
 	unreadable map[schema.OID]setback
 }
@@ -48,6 +52,7 @@ func (w *watcher) Refresh(ctx context.Context) error {
 
 // look publishes what should be published and takes in the whole catalog.
 func (w *watcher) look(ctx context.Context) error {
+	defer w.previous.Store(uint64(w.tracker.Durable()))
 	for {
 		w.reading.Lock()
 		look, err := w.readPublished(ctx, true)
@@ -79,12 +84,21 @@ func (w *watcher) hasLooked() bool {
 
 func (w *watcher) read(ctx context.Context) (look evolve.Look, err error) {
 	var known *schema.Catalog
-	w.tracker.View(func(c *schema.Catalog) { known = (&schema.Catalog{Tables: c.Tables}).Clone() })
+	var unproven []schema.OID
+	w.tracker.View(func(c *schema.Catalog) {
+		known = (&schema.Catalog{Tables: c.Tables}).Clone()
+		for _, s := range c.Where(func(s *schema.Segment) bool { return s.State == schema.Unproven && !s.Dropped }) {
+			unproven = append(unproven, s.OID)
+		}
+	})
+	look.Previous = cmp.Or(w.previous.Load(), uint64(w.start))
 	if look.Tables, err = catalog.Describe(ctx, w.source.DB, w.sides.Config, known); err != nil {
 		return look, err
 	}
 	look.Tables = catalog.Archived(look.Tables)
-	if err := w.source.DB.QueryRow(ctx, `SELECT (pg_current_wal_insert_lsn() - '0/0')::int8`).Scan(&look.LSN); err != nil {
+	err = w.source.DB.QueryRow(ctx, `SELECT (pg_current_wal_insert_lsn() - '0/0')::int8, array(SELECT unnest($1::oid[]) EXCEPT SELECT oid FROM pg_class WHERE oid = ANY ($1))`,
+		unproven).Scan(&look.LSN, &look.Dropped)
+	if err != nil {
 		return look, err
 	}
 	maps.DeleteFunc(w.unreadable, func(_ schema.OID, s setback) bool { return time.Now().After(s.until) })

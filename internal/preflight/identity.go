@@ -56,12 +56,18 @@ func Gap(ctx context.Context, source capture.Source, state *clickhouse.State, id
 	if err != nil {
 		return "", err
 	}
+	entry, err := ledger.Read(ctx, source.DB, source.Name)
+	if err != nil {
+		return "", err
+	}
 	publications, err := source.Publications(ctx)
 	switch gap := checkpoint.Gap(state.Durable.LSN(), slot.Slot); {
 	case err != nil || gap != "":
 		return gap, err
 	case identity.Timeline != state.Catalog.Source.Timeline:
 		return fmt.Sprintf("the source is on timeline %d, not %d: it was promoted or recovered", identity.Timeline, state.Catalog.Source.Timeline), nil
+	case entry != nil && entry.Beat < state.Beat:
+		return "the source is an old copy: it lacks what it had when the archive was last written", nil
 	case publications != state.Catalog.Publications:
 		return "the publication was dropped or altered", nil
 	}

@@ -54,6 +54,9 @@ func (r *Report) server(ctx context.Context, source capture.Source) (replicates 
 		r.fail("synchronous_standby_names has *, so pgsilt would count as a standby and the application's commits could wait for it",
 			"list the real standbys by name")
 	}
+	if writer := source.OldestWriter(ctx); writer != "" {
+		r.Notes = append(r.Notes, problem.New("a copy or a repair would wait for "+writer, "end it, if it has been forgotten"))
+	}
 	if keepSize == "-1" {
 		r.Notes = append(r.Notes, problem.New("max_slot_wal_keep_size is unlimited, so the log grows for as long as pgsilt is down",
 			"ALTER SYSTEM SET max_slot_wal_keep_size to what the disk can spare; pgsilt mends the gap if it is passed"))

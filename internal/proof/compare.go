@@ -94,7 +94,7 @@ func Fits(r *catalog.Relation, c *schema.Catalog, s *schema.Segment) bool {
 			continue
 		}
 		i := slices.IndexFunc(shape.Columns, func(c schema.Column) bool { return c.Name == a.Name })
-		if stored++; i < 0 || !slices.Contains(s.Attrs, schema.Attr{Num: a.Num, ID: shape.Columns[i].ID, Type: a.Type.OID, Mod: a.Type.Mod}) {
+		if stored++; i < 0 || !slices.Contains(s.Attrs, schema.Attr{Num: a.Num, ID: shape.Columns[i].ID, Name: a.Name, Type: a.Type.OID, Mod: a.Type.Mod}) {
 			return false
 		}
 	}

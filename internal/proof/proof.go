@@ -94,7 +94,7 @@ func (s *Sides) Prove(ctx context.Context, leaf *catalog.Leaf, catchUp CatchUp) 
 		}
 		return nil, differs(findings.Summary(), findings.Examples...)
 	}
-	if err := moment.checkEncoding(ctx, leaf, "true"); err != nil {
+	if err := moment.checkRestorable(ctx, leaf, "true"); err != nil {
 		return nil, err
 	}
 	unseen, err := s.Archive.Unseen(ctx, c.Selection)

@@ -134,7 +134,7 @@ func (m *Moment) proveRows(ctx context.Context, leaf *catalog.Leaf, p *provenRow
 	if err != nil {
 		return err
 	}
-	return cmp.Or(p.match(shape, archived), m.checkEncoding(ctx, leaf, where))
+	return cmp.Or(p.match(shape, archived), m.checkRestorable(ctx, leaf, where))
 }
 
 // readSource hashes the rows, and returns their keys as the archive stores them.

@@ -63,13 +63,6 @@ const (
 
 // Next reconciles the first of the due segments, and as many more as fit in one group.
 func (r *Reconciler) Next(ctx context.Context, state *clickhouse.State, due []*schema.Segment) error {
-	if abandoned := state.Catalog.Unfinished; abandoned != nil {
-		for _, layout := range abandoned.Layouts {
-			if err := r.Sides.Archive.Sweep(ctx, layout, checkpoint.LSN(abandoned.LSN)); err != nil {
-				return err
-			}
-		}
-	}
 	due, err := r.group(ctx, due)
 	if err != nil {
 		return err
@@ -79,26 +72,43 @@ func (r *Reconciler) Next(ctx context.Context, state *clickhouse.State, due []*s
 		return err
 	}
 	defer snapshot.Close()
-	t := &transaction{Reconciler: r, snapshot: snapshot, lsn: lsn}
-	record := &schema.Reconcile{LSN: uint64(lsn.Before())}
-	for _, s := range due {
+	t := &transaction{Reconciler: r, snapshot: snapshot, lsn: lsn, time: snapshot.Taken}
+	return t.atomically(ctx, state, due, t.run, t.commit)
+}
+
+// atomically has write append the transaction's rows, and then makes them count together with commit's change to the catalog.
+func (t *transaction) atomically(ctx context.Context, state *clickhouse.State, segments []*schema.Segment, write func(context.Context) error, commit func(*schema.Catalog)) error {
+	if abandoned := state.Catalog.Unfinished; abandoned != nil {
+		for _, layout := range abandoned.Layouts {
+			if err := t.Sides.Archive.Sweep(ctx, layout, checkpoint.LSN(abandoned.LSN)); err != nil {
+				return err
+			}
+		}
+	}
+	at := t.lsn.Before()
+	record := &schema.Reconcile{LSN: uint64(at)}
+	for _, s := range segments {
 		if t.segments = append(t.segments, s.ID); !slices.Contains(record.Layouts, s.Layout) {
 			record.Layouts = append(record.Layouts, s.Layout)
 		}
 	}
-	defer r.Owner.Announce(lsn, t.segments)()
-	err = r.Owner.Update(ctx, func(s *clickhouse.State) { s.Void, s.Catalog.Unfinished = append(s.Void, lsn.Before()), record })
+	defer t.Owner.Announce(t.lsn, t.segments)()
+	if err := t.Owner.Update(ctx, func(s *clickhouse.State) { s.Void, s.Catalog.Unfinished = append(s.Void, at), record }); err != nil {
+		return err
+	}
+	state, err := t.Owner.Reach(ctx, t.lsn)
 	if err != nil {
 		return err
 	}
-	if err = t.run(ctx); err != nil && (t.seq.Load() > 0 || ctx.Err() != nil) {
+	t.catalog, t.cut = state.Catalog, clickhouse.Cut{Bounds: state.Durable.At(t.lsn), Void: state.Void}
+	if err = write(ctx); err != nil && (t.seq.Load() > 0 || ctx.Err() != nil) {
 		return err
 	}
 	// It either finished, or failed without writing and so need not stay void.
-	return errors.Join(err, r.Owner.Update(ctx, func(s *clickhouse.State) {
-		s.Void, s.Catalog.Unfinished = slices.DeleteFunc(s.Void, func(l checkpoint.LSN) bool { return l == lsn.Before() }), nil
+	return errors.Join(err, t.Owner.Update(ctx, func(s *clickhouse.State) {
+		s.Void, s.Catalog.Unfinished = slices.DeleteFunc(s.Void, func(l checkpoint.LSN) bool { return l == at }), nil
 		if err == nil {
-			t.commit(s.Catalog)
+			commit(s.Catalog)
 		}
 	}))
 }
@@ -119,11 +129,6 @@ func (r *Reconciler) group(ctx context.Context, due []*schema.Segment) ([]*schem
 
 // run writes the transaction's rows.
 func (t *transaction) run(ctx context.Context) error {
-	state, err := t.Owner.Reach(ctx, t.lsn)
-	if err != nil {
-		return err
-	}
-	t.catalog, t.cut = state.Catalog, clickhouse.Cut{Bounds: state.Durable.At(t.lsn), Void: state.Void}
 	// A segment may have been truncated, retired or superseded since it was picked.
 	segments := t.catalog.Where(func(s *schema.Segment) bool { return s.Due() && slices.Contains(t.segments, s.ID) })
 	var oids []schema.OID
@@ -173,17 +178,6 @@ func (t *transaction) reconcile(ctx context.Context, s *schema.Segment, relation
 	return err
 }
 
-// revive sees to it that the rows of a retired relation that has come back are not there twice.
-func (t *transaction) revive(ctx context.Context, s *schema.Segment) error {
-	shape, err := t.Owner.Shape(ctx, s.Revives)
-	if err != nil || shape == nil || shape.Layout != s.Layout {
-		return err
-	}
-	// The cut takes in this transaction's own rows.
-	cut := clickhouse.Cut{Bounds: t.cut.Bounds, Void: slices.DeleteFunc(slices.Clone(t.cut.Void), func(l checkpoint.LSN) bool { return l == t.lsn.Before() })}
-	return t.Sides.Archive.Revive(ctx, clickhouse.Selection{Shape: shape, Segment: s.Revives, Cut: cut}, s.ID, t.reserve)
-}
-
 // dismiss takes a segment's rows out of the view, for its successor's to take their place.
 func (t *transaction) dismiss(ctx context.Context, s *schema.Segment) error {
 	table, reason := t.catalog.Table(s.Table), change.Superseded
@@ -206,6 +200,10 @@ func (t *transaction) commit(c *schema.Catalog) {
 			c.Remove(s.ID)
 		default:
 			s.Revives = 0
+			for _, other := range c.Segments { // it may have brought back the rows of one that left lately
+				other.Fold = other.Fold || other.Table == s.Table && other.State == schema.Unproven && other.Foldable() &&
+					t.time.Sub(other.Checked) < 24*time.Hour
+			}
 			s.Clear(uint64(t.lsn), t.snapshot.Taken)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"math/big"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -22,6 +23,7 @@ type transaction struct {
 	*Reconciler
 	snapshot *pg.Snapshot
 	lsn      checkpoint.LSN
+	time     time.Time
 	segments []schema.SegmentID
 
 	catalog *schema.Catalog
@@ -32,7 +34,7 @@ type transaction struct {
 
 // reserve returns the first of count positions in the transaction.
 func (t *transaction) reserve(count uint64) change.Position {
-	return change.Position{LSN: t.lsn.Before(), Seq: t.seq.Add(count) - count + 1, Micros: t.snapshot.Taken.UnixMicro()}
+	return change.Position{LSN: t.lsn.Before(), Seq: t.seq.Add(count) - count + 1, Micros: t.time.UnixMicro()}
 }
 
 // load copies a segment that has never been copied, in one pass. The few rows

@@ -1,9 +1,8 @@
 package restore
 
 import (
-	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -12,7 +11,6 @@ import (
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/pgwrite"
-	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/progress"
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
@@ -32,6 +30,9 @@ func (r *Restorer) Run(ctx context.Context, request Request, unneeded func() err
 		}
 	}
 	if err = r.execute(ctx, plan, home); !plan.Executed {
+		if len(plan.made) > 0 { // retention may take them away again, empty as they are
+			err = errors.Join(err, ledger.Unhold(context.WithoutCancel(ctx), r.Target, r.Config.Name, plan.made))
+		}
 		return nil, err
 	}
 	return plan, err
@@ -54,7 +55,7 @@ func (r *Restorer) execute(ctx context.Context, plan *Plan, home bool) error {
 		}
 	}
 	err := pgx.BeginFunc(ctx, r.Target, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, `SET CONSTRAINTS ALL DEFERRED; SET LOCAL synchronous_commit = on`); err != nil {
+		if _, err := tx.Exec(ctx, "SET CONSTRAINTS ALL DEFERRED; SET LOCAL synchronous_commit = on"); err != nil {
 			return err
 		}
 		for i, j := range plan.jobs {
@@ -106,8 +107,8 @@ func (r *Restorer) write(ctx context.Context, tx pgx.Tx, plan *Plan, j *job) err
 	}
 	var created *pgwrite.Definition
 	if into == nil {
-		// A table that was dropped counts as replaced when it is back, which takes its old rows out of the view.
-		created, j.home = j.definition(), false
+		created, j.home = j.definition(), j.home && !j.table.Unlisted
+		created.Mirrored = j.home && !j.table.AppendOnly
 		if err := created.Create(ctx, tx); err != nil {
 			return err
 		}
@@ -116,7 +117,12 @@ func (r *Restorer) write(ctx context.Context, tx pgx.Tx, plan *Plan, j *job) err
 		}
 	}
 	err = pgwrite.Silently(ctx, tx, into.OID, func() error {
-		for _, part := range j.parts {
+		// Of two rows that had one key, the later gets it. But rows that refer to their own table need the earlier ones first.
+		parts := slices.Clone(j.parts)
+		if created == nil && len(selfReferences(j.table)) == 0 {
+			slices.Reverse(parts)
+		}
+		for _, part := range parts {
 			if err := r.writePart(ctx, tx, plan, j, part, into, created != nil); err != nil {
 				return err
 			}
@@ -131,38 +137,10 @@ func (r *Restorer) write(ctx context.Context, tx pgx.Tx, plan *Plan, j *job) err
 	return err
 }
 
-// definition is a table that can hold all the parts: each column in its newest type.
-func (j *job) definition() *pgwrite.Definition {
-	d := &pgwrite.Definition{Name: j.into, Owner: j.table.Owner}
-	var newest *Part
-	for _, column := range j.table.Columns {
-		holders := 0
-		for _, part := range j.parts {
-			if i := slices.IndexFunc(part.Columns, func(c schema.Column) bool { return c.ID == column.ID }); i >= 0 {
-				notNull := part.Columns[i].NotNull && (holders == 0 || column.NotNull)
-				column, holders, newest = part.Columns[i], holders+1, part
-				column.NotNull = notNull
-			}
-		}
-		if holders > 0 || len(j.parts) == 0 && !column.Dropped {
-			column.Name, column.NotNull = j.table.ViewName(column.ID), column.NotNull && holders == len(j.parts)
-			d.Columns = append(d.Columns, column)
-		}
-	}
-	if newest != nil {
-		newest = j.parts[len(j.parts)-1]
-		d.Owner = cmp.Or(d.Owner, newest.Segment.Owner)
-		for _, i := range newest.Shape.Key {
-			d.Key = append(d.Key, j.table.ViewName(newest.Shape.Columns[i].ID))
-		}
-	}
-	return d
-}
-
 func (r *Restorer) writePart(ctx context.Context, tx pgx.Tx, plan *Plan, j *job, part *Part, into *catalog.Relation, created bool) (err error) {
 	task := r.Progress.Start("restoring "+part.From, progress.Rows, int64(part.Rows))
 	defer task.Done()
-	load := &pgwrite.Load{Into: into, Shape: part.Shape, Distinct: created, Additional: j.home && part.shown}
+	load := &pgwrite.Load{Into: into, Shape: part.Shape, Distinct: created, Additional: j.home && part.shown, Zone: r.Config.Timezone}
 	load.Rows = func(ctx context.Context, each func([]byte) error) error {
 		return r.Archive.Rows(ctx, part.selection, func(tuple []byte) error {
 			task.Add(1)
@@ -174,14 +152,8 @@ func (r *Restorer) writePart(ctx context.Context, tx pgx.Tx, plan *Plan, j *job,
 			return err
 		}
 	}
-	for _, c := range part.Shape.Columns {
-		name := j.table.ViewName(c.ID)
-		if load.Names = append(load.Names, name); load.Into.Named(name) == nil {
-			if !j.table.Column(c.ID).Dropped {
-				return problem.New(fmt.Sprintf("%s has no column %s", load.Into.Name, schema.Typed(name)), "add it, or restore --into a new table")
-			}
-			plan.Notes = append(plan.Notes, fmt.Sprintf("%s no longer has the column %s; its values stay in the history", part.From, schema.Typed(name)))
-		}
+	if err := plan.checkColumns(j, part, load); err != nil {
+		return err
 	}
 	if j.home && part.shown {
 		mode := change.Restore

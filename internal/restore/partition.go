@@ -89,11 +89,7 @@ func (r *Restorer) recreateMember(ctx context.Context, plan *Plan, j *job, part 
 // finish gives a relation that was made again its identity and its owner, and keeps retention off it.
 func (r *Restorer) finish(ctx context.Context, tx pgx.Tx, plan *Plan, j *job, part *Part, d *pgwrite.Definition) error {
 	s := part.Segment
-	if len(part.Shape.Key) == 0 && !j.table.AppendOnly {
-		if _, err := tx.Exec(ctx, "ALTER TABLE "+s.Name.SQL()+" REPLICA IDENTITY FULL"); err != nil {
-			return err
-		}
-	}
+	d.Mirrored = len(part.Shape.Key) == 0 && !j.table.AppendOnly
 	notes, err := d.Finish(ctx, tx)
 	if plan.Notes = append(plan.Notes, notes...); err != nil || !j.home {
 		return err
@@ -102,5 +98,6 @@ func (r *Restorer) finish(ctx context.Context, tx pgx.Tx, plan *Plan, j *job, pa
 	if err := tx.QueryRow(ctx, `SELECT $1::text::regclass::oid`, s.Name.SQL()).Scan(&oid); err != nil {
 		return err
 	}
+	plan.made = append(plan.made, oid)
 	return ledger.Hold(ctx, tx, r.Config.Name, []schema.OID{oid}, plan.hold)
 }

@@ -72,7 +72,8 @@ func (p *planner) parts(t *schema.Table) (parts []*Part) {
 	return parts
 }
 
-func (p *planner) add(ctx context.Context, t *schema.Table) error {
+// add plans a job for the table's rows that satisfy a condition.
+func (p *planner) add(ctx context.Context, t *schema.Table, filter string) error {
 	whole, copied := p.State.Whole[uint32(t.ID)]
 	first := len(p.plan.jobs) == 0
 	if tooEarly := p.request.AsOf != "" && (whole.LSN > p.cut.Bounds.LSN() || p.cut.Until != 0 && whole.Micros > p.cut.Until); tooEarly ||
@@ -87,22 +88,20 @@ func (p *planner) add(ctx context.Context, t *schema.Table) error {
 		}
 	}
 	j.home = p.Settle != nil && j.into == t.InSource()
-	parts, filter := p.parts(t), p.request.Where
-	if !first {
-		filter = p.refers(t)
-	} else if p.request.Partition != "" {
+	parts := p.parts(t)
+	if first && p.request.Partition != "" {
 		name, err := catalog.Identifiers(ctx, p.Target, p.request.Partition, 2)
 		if err != nil {
 			return err
 		}
-		if parts = slices.DeleteFunc(parts, func(part *Part) bool { return !part.Segment.Name.Is(name) }); len(parts) == 0 {
+		if parts = slices.DeleteFunc(parts, func(part *Part) bool { return !part.Segment.Name.Is(name) && !part.Segment.Parent.Is(name) }); len(parts) == 0 {
 			return problem.Usage(fmt.Sprintf("the archive of %s has no partition %s", t.Name, p.request.Partition),
 				"leave out --partition to see those that it has")
 		}
 	}
 	for _, part := range parts {
 		part.From, part.Into = part.Segment.Name.String(), j.into.String()
-		part.selection = clickhouse.Selection{Shape: part.Shape, Segment: part.Segment.ID, Cut: p.cut, Filter: filter, Table: t, Kept: part.kept}
+		part.selection = p.selection(t, part, filter)
 		if part.kept != nil { // of several rows that had one key, only the latest can have it again
 			part.kept.Latest = p.request.Into == ""
 		}
@@ -128,31 +127,24 @@ func (p *planner) count(ctx context.Context, j *job, part *Part) (err error) {
 	case err != nil || part.Rows == 0 && (p.request.Partition == "" || part.selection.Filter != "" || part.Reason != change.Retired || part.kept != nil):
 	case j.home && part.shown && p.request.AsOf != "":
 		// Older values would take the place of the ones that only the archive has.
-		p.note("%s has left PostgreSQL and is left out; restore it without --as-of, or --into a new table", part.From)
+		p.plan.note("%s has left PostgreSQL and is left out; restore it without --as-of, or --into a new table", part.From)
 	case j.home && j.table.KeepDeleted && part.State == "live":
-		p.note("%s keeps its deleted rows, so its past would double them; restore it without --as-of, or --into a new table", part.From)
+		p.plan.note("%s keeps its deleted rows, so its past would double them; restore it without --as-of, or --into a new table", part.From)
 	default:
 		j.parts = append(j.parts, part)
+	}
+	if err != nil || part.Reason != change.Retired || part.kept != nil || len(p.State.Catalog.Gaps) == 0 {
+		return err
+	}
+	// An archive that was brought back from a backup can have a receipt without all its rows.
+	then := clickhouse.Selection{Shape: part.Shape, Segment: part.Segment.ID, Cut: clickhouse.UpTo(&p.State.Checkpoint, part.Epoch, part.LSN)}
+	rows, err := p.Archive.Count(ctx, then)
+	if err == nil && rows != part.Receipt.Rows {
+		p.plan.note("%s had %d rows when it was removed, and this archive has %d; find a newer backup of it", part.From, part.Receipt.Rows, rows)
 	}
 	return err
 }
 
-func (p *planner) note(format, name string) {
-	if text := fmt.Sprintf(format, name); !slices.Contains(p.plan.Notes, text) {
-		p.plan.Notes = append(p.plan.Notes, text)
-	}
-}
-
-// refers selects the rows of t that refer to a row that is in the plan.
-func (p *planner) refers(t *schema.Table) string {
-	conditions := []string{"false"}
-	for _, key := range t.References {
-		for _, parent := range p.plan.jobs {
-			if parent.table.InSource() != key.To {
-				continue
-			}
-			conditions = append(conditions, p.Archive.Refers(key.Columns, parent.selected, key.Targets))
-		}
-	}
-	return strings.Join(conditions, " OR ")
+func (p *planner) selection(t *schema.Table, part *Part, filter string) clickhouse.Selection {
+	return clickhouse.Selection{Shape: part.Shape, Segment: part.Segment.ID, Cut: p.cut, Filter: filter, Table: t, Kept: part.kept}
 }

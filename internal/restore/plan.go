@@ -50,6 +50,8 @@ type Plan struct {
 
 	jobs []*job
 	hold string
+	// made lists the relations that were made again for it.
+	made []schema.OID
 }
 
 // Part is one segment's share.
@@ -105,8 +107,16 @@ func (r *Restorer) Plan(ctx context.Context, request Request) (*Plan, error) {
 	if err := p.readEndings(ctx); err != nil {
 		return nil, err
 	}
-	for _, table := range tables {
-		if err := p.add(ctx, table); err != nil {
+	for i, table := range tables {
+		filter := request.Where
+		if i > 0 {
+			filter = p.refers(table)
+		}
+		err := p.add(ctx, table, filter)
+		if err == nil && request.Children && (filter != "" || request.Partition != "") {
+			err = p.addOwnChildren(ctx)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -152,22 +162,4 @@ func (r *Restorer) cut(ctx context.Context, asOf string) (clickhouse.Cut, error)
 	clock, err := r.Target.Clock(ctx, r.Config.Timezone, asOf)
 	cut.Until = max(clock.Now.UnixMicro(), 1)
 	return cut, err
-}
-
-// descendants lists root and every table that refers to it at any depth, parents first. A cycle is cut where it closes.
-func descendants(c *schema.Catalog, root *schema.Table) (order []*schema.Table) {
-	seen := map[*schema.Table]bool{}
-	var visit func(*schema.Table)
-	visit = func(parent *schema.Table) {
-		seen[parent] = true
-		for _, child := range c.Tables {
-			if !seen[child] && slices.ContainsFunc(child.References, func(key schema.Reference) bool { return key.To == parent.InSource() }) {
-				visit(child)
-			}
-		}
-		order = append(order, parent)
-	}
-	visit(root)
-	slices.Reverse(order)
-	return order
 }

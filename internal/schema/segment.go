@@ -33,9 +33,17 @@ const (
 type Attr struct {
 	Num int16    `json:"n"`
 	ID  ColumnID `json:"id"`
-	// Type and Mod are as the log names them.
-	Type OID   `json:"t"`
-	Mod  int32 `json:"m"`
+	// Name, Type and Mod are as the log has them.
+	Name string `json:"name,omitempty"`
+	Type OID    `json:"t"`
+	Mod  int32  `json:"m"`
+}
+
+// Form is a relation's columns as they were, before an alteration that lies below Until in the log.
+type Form struct {
+	Attrs   []Attr   `json:"attrs"`
+	Ignored []string `json:"ignored,omitempty"`
+	Until   uint64   `json:"until"`
 }
 
 // Segment is one physical PostgreSQL table in one lifetime. A TRUNCATE ends a lifetime.
@@ -51,9 +59,17 @@ type Segment struct {
 	Attrs  []Attr    `json:"attrs"`
 	// Ignored names the attributes that the log carries and the archive does not store.
 	Ignored []string `json:"ignored,omitempty"`
+	// Former holds the forms that the stream may still meet. It is replaced, never changed in place.
+	Former []Form `json:"former,omitempty"`
 
 	State  State  `json:"state"`
 	Reason string `json:"reason,omitempty"`
+	// Left is, for an unproven segment, a position from before it left its table.
+	// Fold asks for its rows that have been written again since, elsewhere in the table, to be shown once.
+	// Dropped means that its relation no longer exists.
+	Left    uint64 `json:"left,omitempty"`
+	Fold    bool   `json:"fold,omitempty"`
+	Dropped bool   `json:"dropped,omitempty"`
 	// Revives is the retired segment of the same relation, whose unchanged rows it is to take over.
 	Revives SegmentID `json:"revives,omitempty"`
 	// Loaded means that it has been copied once.
@@ -77,6 +93,10 @@ func (s *Segment) Trusted() bool { return s.State == Live || s.State == Unchecke
 
 // Due reports whether it waits for a reconcile.
 func (s *Segment) Due() bool { return s.State == Copying || s.State == Stale || s.Leaving() }
+
+// Foldable reports whether a row like one of its own, elsewhere in the table, must be that same row.
+// Partitions cannot share a row, but inheritance children and the members of a mask can.
+func (s *Segment) Foldable() bool { return s.Layout != 0 && s.Bound != "" }
 
 // Doubt records that the segment needs a comparison (Unchecked) or a repair
 // (Stale) at a snapshot later than lsn. It never lessens an earlier doubt.

@@ -135,6 +135,8 @@ type Table struct {
 	Owner   string    `json:"owner"`
 	Columns []Column  `json:"columns"`
 	Layouts []*Layout `json:"layouts"`
+	// Attrs are the root's, by which its columns are followed while it has no partition.
+	Attrs []Attr `json:"attrs,omitempty"`
 	// References lists its foreign keys, and those of its partitions.
 	References []Reference `json:"references,omitempty"`
 

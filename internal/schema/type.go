@@ -1,5 +1,7 @@
 package schema
 
+import "slices"
+
 // Kind is how a type's values are built.
 type Kind string
 
@@ -27,7 +29,7 @@ type Type struct {
 	Kind    Kind   `json:"kind"`
 	Name    string `json:"name"` // pg_type.typname
 	BaseOID OID    `json:"base_oid"`
-	BaseMod int32  `json:"base_mod"`
+	BaseMod int32  `json:"base_mod"` // for money, how many digits follow the point
 	BaseSQL string `json:"base_sql"`
 	// Extension names the extension that supplies it, if any.
 	Extension string `json:"extension,omitempty"`
@@ -35,6 +37,8 @@ type Type struct {
 	Parts []Type `json:"parts,omitempty"`
 	// Labels holds an enum's labels or a composite's attribute names.
 	Labels []string `json:"labels,omitempty"`
+	// Members holds what identifies each label through renames: its OID, or its attribute number.
+	Members []uint32 `json:"members,omitempty"`
 }
 
 // Unstreamable reports whether pgoutput fails on the type: it calls the
@@ -48,22 +52,39 @@ func (t Type) Unstreamable() bool {
 	return false
 }
 
-// Reads reports whether values written as old read the same as t. Renaming an
-// enum's label or altering a composite changes values without touching a row.
+// Alterable reports whether ALTER TYPE can change what its values mean without touching a row.
+func (t Type) Alterable() bool {
+	return t.Kind == Enum || t.Kind == Composite || slices.ContainsFunc(t.Parts, Type.Alterable)
+}
+
+// Reads reports whether values written as old mean the same as t. In another database only the labels can tell.
 func (t Type) Reads(old Type) bool {
-	if t.Kind != old.Kind || len(t.Parts) != len(old.Parts) {
+	if t.Kind != old.Kind || !slices.EqualFunc(t.Parts, old.Parts, Type.Reads) {
 		return false
 	}
-	for i, part := range t.Parts {
-		if !part.Reads(old.Parts[i]) {
-			return false
-		}
+	switch same := t.BaseOID == old.BaseOID; {
+	case t.Kind == Composite && same:
+		return slices.Equal(t.Members, old.Members)
+	case t.Kind == Composite:
+		return slices.Equal(t.Labels, old.Labels)
 	}
-	rest := old.Labels // must all be there still, in the same order
-	for _, label := range t.Labels {
-		if len(rest) > 0 && rest[0] == label {
-			rest = rest[1:]
-		}
+	return !slices.ContainsFunc(old.Labels, func(label string) bool { return t.Relabel(old, label) != label })
+}
+
+// Relabel is what an enum now calls the member that had a label when it was old.
+func (t Type) Relabel(old Type, label string) string {
+	if i := slices.Index(t.Members, old.Members[slices.Index(old.Labels, label)]); i >= 0 && t.BaseOID == old.BaseOID {
+		return t.Labels[i]
 	}
-	return len(rest) == 0
+	return label
+}
+
+// RejectsEmpty reports whether PostgreSQL writes the type's empty value in a binary form that it cannot read back.
+func (t Type) RejectsEmpty() bool {
+	return t.Kind == Base && t.Extension == "" && slices.Contains([]string{"tsquery", "int2vector", "oidvector"}, t.Name)
+}
+
+// NestsRejection reports whether such a type lies within this one.
+func (t Type) NestsRejection() bool {
+	return slices.ContainsFunc(t.Parts, func(part Type) bool { return part.RejectsEmpty() || part.NestsRejection() })
 }

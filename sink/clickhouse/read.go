@@ -1,6 +1,7 @@
 package clickhouse
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"fmt"
@@ -102,6 +103,27 @@ func (a *Archive) Rows(ctx context.Context, s Selection, each func(tuple []byte)
 
 // Refers is a Filter for the rows whose columns match targets in any of the parents' rows.
 func (a *Archive) Refers(columns []string, parents []Selection, targets []string) string {
+	if sql := a.targets(parents, targets); sql != "" {
+		return "(" + join(columns, identifier) + ") IN (" + sql + ")"
+	}
+	return "false"
+}
+
+// Values returns, in order and as SQL, the different values that the selections have in some columns.
+func (a *Archive) Values(ctx context.Context, selections []Selection, columns []string) ([]string, error) {
+	sql := a.targets(selections, columns)
+	if sql == "" {
+		return nil, nil
+	}
+	return texts(ctx, a.t, "SELECT DISTINCT formatRowNoNewline('Values', *) AS _text FROM ("+sql+") ORDER BY _text")
+}
+
+// In is a Filter for the rows whose columns have one of the values.
+func In(columns, values []string) string {
+	return "ifNull((" + join(columns, identifier) + ") IN (" + cmp.Or(strings.Join(values, ", "), "NULL") + "), false)"
+}
+
+func (a *Archive) targets(parents []Selection, targets []string) string {
 	var selects []string
 	for _, parent := range parents {
 		var stored []string
@@ -114,10 +136,7 @@ func (a *Archive) Refers(columns []string, parents []Selection, targets []string
 			selects = append(selects, a.selection(parent, strings.Join(stored, ", ")))
 		}
 	}
-	if len(selects) == 0 {
-		return "false"
-	}
-	return "(" + join(columns, identifier) + ") IN (" + strings.Join(selects, " UNION ALL ") + ")"
+	return strings.Join(selects, " UNION ALL ")
 }
 
 func (a *Archive) number(ctx context.Context, sql string) (uint64, error) {

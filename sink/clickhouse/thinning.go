@@ -1,6 +1,7 @@
 package clickhouse
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/pgsilt/pgsilt/internal/change"
@@ -14,6 +15,8 @@ type Thinning struct {
 	Receipts []*change.Receipt
 	// Kept selects the versions that they retired.
 	Kept Kept
+
+	noted []schema.Column
 }
 
 // Thinnings groups the table's endings that record deleted rows, oldest first.
@@ -24,15 +27,17 @@ func Thinnings(t *schema.Table, endings []change.Ending) (runs []*Thinning) {
 			continue
 		}
 		run := open[e.Segment.ID]
-		if run == nil || !slices.Equal(run.Segment.Attrs, e.Segment.Attrs) {
-			run = &Thinning{Ending: e, Kept: Kept{By: change.Retire, From: Place{e.Epoch, e.LSN, e.Seq}}}
-			run.Shape = t.Shape(&e.Segment)
-			run.Columns = slices.Clone(run.Shape.Columns)
-			for _, column := range t.Columns {
-				if column.Generated != "" && !column.Dropped {
+		if run == nil || !slices.Equal(run.Segment.Attrs, e.Segment.Attrs) || !reflect.DeepEqual(run.noted, e.Columns) {
+			run = &Thinning{Ending: e, Kept: Kept{By: change.Retire, From: Place{e.Epoch, e.LSN, e.Seq}}, noted: e.Columns}
+			run.Shape, run.Columns = t.Shape(&e.Segment), nil
+			for _, column := range e.Columns {
+				if i := slices.IndexFunc(run.Shape.Columns, func(c schema.Column) bool { return c.ID == column.ID }); i >= 0 {
+					run.Shape.Columns[i].Type = column.Type
+				} else {
 					run.Columns = append(run.Columns, column)
 				}
 			}
+			run.Columns = append(run.Columns, run.Shape.Columns...)
 			open[e.Segment.ID], runs = run, append(runs, run)
 		}
 		run.Receipts, run.Kept.To = append(run.Receipts, e.Receipt), Place{e.Epoch, e.LSN, e.Seq + e.Receipt.Rows}

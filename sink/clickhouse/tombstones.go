@@ -18,16 +18,16 @@ func (a *Archive) Vacate(ctx context.Context, s Selection, reserve Reserve) erro
 	return a.bury(ctx, s, a.selection(s, keyOf(layoutOf(s.Shape))), change.Move, reserve)
 }
 
-// Revive cancels the retirement of those rows of old that the segment now, in the same layout, has unchanged.
-func (a *Archive) Revive(ctx context.Context, old Selection, now schema.SegmentID, reserve Reserve) error {
-	values := "sipHash128(toString(tuple(" + names(codec.NewBlock(old.Shape).Columns()) + ")))"
-	numbered := func(s Selection, more string) string { // so that twins pair off
-		return fmt.Sprintf("SELECT %s_value, row_number() OVER (PARTITION BY _value) AS _nth FROM (%s)", more, a.selection(s, more+values+" AS _value"))
-	}
-	live := old
-	live.Segment = now
-	return a.bury(ctx, old, fmt.Sprintf("SELECT * FROM (%s) WHERE (_value, _nth) IN (%s)", numbered(old, keyOf(layoutOf(old.Shape))+", "), numbered(live, "")),
-		change.Return, reserve)
+// Revive cancels those rows of old that were written again, unchanged, to other segments of its layout, from an LSN on.
+func (a *Archive) Revive(ctx context.Context, old Selection, others []schema.SegmentID, from checkpoint.LSN, reserve Reserve) error {
+	block := codec.NewBlock(old.Shape)
+	key, value := names(block.Key()), "sipHash128(toString(tuple("+names(block.Columns())+"))) AS _value"
+	again := fmt.Sprintf(" FROM %s WHERE _segment IN %s AND NOT _replaces AND _lsn >= %d AND %s",
+		a.stored(rowsTable(old.Shape.Layout)), array(others), from, old.Cut.condition())
+	old.keys = fmt.Sprintf("(%s) IN (SELECT %[1]s%s)", key, again)
+	const numbered = "SELECT *, row_number() OVER (PARTITION BY _value) AS _nth FROM (%s)" // so that twins pair off
+	return a.bury(ctx, old, fmt.Sprintf("SELECT * FROM ("+numbered+") WHERE (_value, _nth) IN ("+numbered+")",
+		a.selection(old, "_segment, "+key+", "+value), "SELECT "+value+again), change.Return, reserve)
 }
 
 // bury appends, in the open epoch, a tombstone for each key that a query gives.

@@ -30,6 +30,11 @@ type Cut struct {
 // Durable is the cut at a checkpoint's durable position.
 func Durable(c *checkpoint.Checkpoint) Cut { return Cut{Bounds: c.Durable, Void: c.Void} }
 
+// UpTo is the cut just after the transaction at a past position.
+func UpTo(c *checkpoint.Checkpoint, epoch checkpoint.Epoch, lsn checkpoint.LSN) Cut {
+	return Cut{Bounds: c.Durable[:epoch].At(lsn + 1), Void: c.Void}
+}
+
 func counts(bounds, void string) string {
 	return fmt.Sprintf("_lsn < arrayElement(%s, _epoch) AND NOT has(%s, _lsn)", bounds, void)
 }

@@ -133,3 +133,56 @@ func TestOneTablesTroubleStopsNoOther(t *testing.T) {
 		})
 	}
 }
+
+func TestOneTablesDDLCostsAnotherNoHistory(t *testing.T) {
+	t.Parallel()
+	for _, alter := range []string{"RENAME v TO y", "ALTER v TYPE varchar(10)", "ALTER id TYPE bigint", "DROP v"} {
+		e := testenv.New(t, "CREATE TABLE x (id int PRIMARY KEY); CREATE TABLE k (id int PRIMARY KEY, v text); INSERT INTO k VALUES (1, 'a'), (2, 'b')")
+		e.Configure("x", "{name: k, on_delete: keep}").Sync()
+		e.Exec("ALTER TABLE x ADD c int; INSERT INTO x VALUES (1, 1)", "INSERT INTO k VALUES (5, 'purged')", "DELETE FROM k WHERE id = 5; UPDATE k SET id = 20 WHERE id = 2",
+			"ALTER TABLE k "+alter)
+		e.Must("verify")
+		require.Equal(t, "1\ta\n5\tpurged\n20\tb", e.Read("SELECT * FROM k ORDER BY id"), alter)
+	}
+}
+
+func TestColumnsAreFollowedWhileNoPartitionIsLeft(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, ev+evRows).Configure(evKept)
+	e.Must("retain", "--execute")
+	e.Exec("ALTER TABLE ev RENAME v TO was; ALTER TABLE ev ADD v text")
+	e.Must("restore", "ev", "--execute")
+	require.Equal(t, "a\t\\N", e.Value("SELECT was, v FROM ev WHERE id = 1"))
+}
+
+func TestRetiredValuesOfAlteredTypes(t *testing.T) {
+	t.Parallel()
+	for name, policy := range map[string]string{"dropped": evKept, "deleted": "{name: ev, retention: {keep: 1 month, mode: delete}}"} {
+		t.Run(name, func(t *testing.T) {
+			e := testenv.New(t, ev, `CREATE TYPE state AS ENUM ('open', 'closed'); CREATE TYPE pair AS (lo int, hi int);
+ALTER TABLE ev ADD s state DEFAULT 'open', ADD p pair DEFAULT '(1,2)', ADD m money DEFAULT 12.34, ADD twice int GENERATED ALWAYS AS (id * 2) STORED`, evRows)
+			e.Configure(policy).Must("retain", "--execute", "--now", "2020-03-01")
+			e.Exec("ALTER TYPE state RENAME VALUE 'open' TO 'new'; ALTER TYPE state RENAME VALUE 'closed' TO 'open'", "ALTER TABLE ev ALTER m TYPE numeric(10,2)")
+			e.Must("restore", "ev", "--where", "id = 1", "--execute")
+			require.Equal(t, "new\t12.34", e.Value("SELECT DISTINCT s, m FROM ev"))
+			require.Equal(t, "12.34", e.Read("SELECT DISTINCT m FROM ev"))
+
+			e.Exec("ALTER TABLE ev ALTER twice DROP EXPRESSION")
+			says(t, e.Expect(1, "restore", "ev", "--execute"), "twice was generated", "--into a new table")
+			e.Exec("ALTER TABLE ev DROP twice", "ALTER TYPE pair DROP ATTRIBUTE lo, ADD ATTRIBUTE z int")
+			says(t, e.Expect(1, "restore", "ev", "--execute"), "public.pair", "--to an empty database")
+			other := testenv.NewDatabase(t, nil)
+			e.Must("restore", "ev", "--where", "id = 2", "--to", other.URL, "--execute")
+			require.Equal(t, "open\t1\t4", other.Value("SELECT s, (p).lo, twice FROM ev"))
+		})
+	}
+}
+
+func TestAGeneratedColumnFollowsARename(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, ev, "ALTER TABLE ev ADD loud text GENERATED ALWAYS AS (upper(v)) STORED", evRows).Configure(evKept)
+	e.Must(retainJanuary...)
+	e.Exec("ALTER TABLE ev RENAME v TO w")
+	e.Must("restore", "ev", "--partition", "ev_jan", "--into", "back", "--execute")
+	require.Equal(t, "a\tA", e.Value("SELECT w, loud FROM back WHERE id = 1"))
+}

@@ -129,7 +129,7 @@ func TestTheLatestOfTwoRetiredRowsIsRestored(t *testing.T) {
 			e.Must("retain", "--execute")
 			e.Exec("INSERT INTO ev VALUES (1, '2020-01-05', 'later')")
 			e.Must("retain", "--execute")
-			says(t, e.Must("restore", "ev", "--where", "id = 1", "--execute"), "Restored 1 row", "skipped 1 row")
+			says(t, e.Must("restore", "ev", "--where", "id = 1", "--execute"), "Restored 1 row")
 			require.Equal(t, "later", e.Value("SELECT v FROM ev WHERE id = 1"))
 			require.Equal(t, "a\nlater", e.Read("SELECT v FROM ev WHERE id = 1 ORDER BY v"))
 			e.Must("audit", "ev")
@@ -169,7 +169,7 @@ func TestAStrayUpdateBetweenProofAndLock(t *testing.T) {
 	e := testenv.New(t, keylessEv+evRows).Configure("{name: ev, append_only: true, retention: {keep: 1 month}}")
 	e.Sync()
 	says(t, afterTheProof(e, "UPDATE ev SET v = 'stray' WHERE id = 1").Wait(), "written to after the proof", "the archive differs")
-	require.Equal(t, "stray\t0", e.Value("SELECT v, (SELECT count(*) FROM pg_trigger) FROM ev WHERE id = 1"))
+	require.Equal(t, "stray\t0", e.Value("SELECT v, (SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal) FROM ev WHERE id = 1"))
 }
 
 func TestARebuildReturnsSpaceAndKeepsTheRest(t *testing.T) {

@@ -1,8 +1,11 @@
 package scenario
 
 import (
+	"context"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/stretchr/testify/require"
 
@@ -67,4 +70,34 @@ func TestACopyGivesWayToDDL(t *testing.T) {
 	impatient(e).Exec("ALTER TABLE t ADD n int DEFAULT 1")
 	says(t, p.Wait(), "give way")
 	e.Same("SELECT count(*), sum(n) FROM t")
+}
+
+func TestAFrozenProofGivesWay(t *testing.T) {
+	e := testenv.New(t, ev, "INSERT INTO ev SELECT g, '2020-01-05', repeat('x', 1000) FROM generate_series(1, 30000) g")
+	e.LockBudget = "200ms"
+	e.Configure(evKept).Sync()
+	p := e.ConfigureWith("copy: {max_rate: 1000 rows/s}", evKept).Start(retainJanuary...)
+	e.Await("SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND query_start < now() - interval '1 s' AND wait_event = 'ClientWrite')")
+	p.Signal(syscall.SIGSTOP)
+	impatient(e).Exec("ALTER TABLE ev ADD w int")
+}
+
+func TestATableInConstantUseDoesNotKeepAPartition(t *testing.T) {
+	e := testenv.New(t, ev, "CREATE TABLE device (id int PRIMARY KEY); ALTER TABLE ev_jan ADD FOREIGN KEY (id) REFERENCES device")
+	e.LockBudget = "400ms"
+	e.Configure(evKept).Sync()
+	ctx, stop := context.WithCancel(t.Context())
+	var readers errgroup.Group
+	for range 4 {
+		session := e.Connect()
+		readers.Go(func() (err error) {
+			for ctx.Err() == nil && err == nil {
+				err = session.Try("SELECT count(*) FROM device; SELECT pg_sleep(0.01)")
+			}
+			return err
+		})
+	}
+	e.Must(retainJanuary...)
+	stop()
+	require.NoError(t, readers.Wait())
 }

@@ -119,3 +119,25 @@ func TestARestoreThatWouldChangeAValueIsRefused(t *testing.T) {
 		require.Equal(t, "0", e.Value("SELECT count(*) FROM "+table))
 	}
 }
+
+func TestRestoringATableThatWasDropped(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, ev+evRows).Configure(evKept)
+	rows := e.Value(allOfEv)
+	e.Must(retainJanuary...)
+	e.Exec("DROP TABLE ev")
+	e.Configure("ev").Must("restore", "ev", "--execute")
+	require.Equal(t, rows, e.Value(allOfEv))
+	require.Equal(t, rows, e.Read(allOfEv))
+}
+
+func TestChildrenInTheSameTable(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, "CREATE TABLE t (id int PRIMARY KEY, up int REFERENCES t); INSERT INTO t VALUES (1, 3), (2, 1), (3, 2), (4, NULL), (5, 4), (6, 5), (7, 6)").Configure("t")
+	e.Sync()
+	for where, want := range map[string]string{"id = 2": "1\n2\n3", "id = 5": "5\n6\n7"} {
+		other := testenv.NewDatabase(t, nil)
+		e.Must("restore", "t", "--where", where, "--children", "--to", other.URL, "--execute")
+		require.Equal(t, want, other.Value("SELECT id FROM t ORDER BY id"))
+	}
+}

@@ -152,3 +152,26 @@ func TestABatchMaySpanAnyDates(t *testing.T) {
 	e.Sync()
 	e.Same("SELECT day FROM d ORDER BY day")
 }
+
+func TestPartitionMaintenanceDoublesNothing(t *testing.T) {
+	bothWays(t, func(t *testing.T, start func(*testenv.Env)) {
+		e := testenv.New(t, ev+evRows)
+		start(e.Configure("ev"))
+		for _, steps := range [][]string{
+			{`CREATE TABLE j (LIKE ev INCLUDING ALL); INSERT INTO j TABLE ev_jan; DROP TABLE ev_jan; ALTER TABLE j RENAME TO ev_jan;
+ALTER TABLE ev ATTACH PARTITION ev_jan FOR VALUES FROM ('2020-01-01') TO ('2020-02-01')`},
+			{
+				"ALTER TABLE ev DETACH PARTITION ev_feb; CREATE TABLE ev_early PARTITION OF ev FOR VALUES FROM ('2020-02-01') TO ('2020-02-15')",
+				"INSERT INTO ev TABLE ev_feb; UPDATE ev SET v = 'moved on' WHERE id = 3", "DROP TABLE ev_feb",
+			},
+			{`ALTER TABLE ev RENAME TO was; CREATE TABLE ev (LIKE was INCLUDING ALL) PARTITION BY HASH (id);
+CREATE TABLE ev_all PARTITION OF ev FOR VALUES WITH (MODULUS 1, REMAINDER 0); INSERT INTO ev TABLE was`},
+		} {
+			for _, sql := range steps {
+				e.Exec(sql)
+				e.Sync()
+			}
+			e.Same(allOfEv)
+		}
+	})
+}

@@ -1,6 +1,8 @@
 package scenario
 
 import (
+	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -102,4 +104,54 @@ func TestASecondRunTakesOver(t *testing.T) {
 	first.Kill()
 	e.Exec(evRows)
 	e.AwaitRead("3", "SELECT count() FROM ev")
+}
+
+func TestASourceThatIsPutBackFromABackup(t *testing.T) {
+	t.Parallel()
+	e := testenv.On(testenv.NewDatabase(t, testenv.Postgres(t, "fsync=off")), ev+evRows).Configure(evKept)
+	e.Sync()
+	whileStopped := func(script string) {
+		e.Server.Crash()
+		output, err := e.Server.Command("sh", "-c", script).CombinedOutput()
+		require.NoError(t, err, string(output))
+		require.NoError(t, e.Server.Resume(t.Context()))
+		e.Session = testenv.Connect(t, e.URL)
+	}
+	whileStopped("cp -a data backup")
+	e.Exec("INSERT INTO ev VALUES (4, '2020-02-09', 'undone')")
+	e.Must(retainJanuary...)
+	whileStopped("rm -r data && mv backup data")
+	e.Exec("INSERT INTO ev VALUES (5, '2020-02-09', 'after')", "CREATE TABLE more_log AS SELECT generate_series(1, 100000)")
+	require.Contains(t, status(e).Gap, "the source is an old copy")
+	e.Sync()
+	e.Same(allOfEv) // January is back, and is there once
+}
+
+func TestAnOldCopyOfTheArchive(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, ev+evRows)
+	e.Archive = ""
+	e.Configure(evKept).Sync()
+	shell := func(script string) { require.NoError(t, exec.Command("sh", "-c", "cd "+e.Dir+" && "+script).Run()) }
+	shell("cp -a pgsilt-data old")
+	e.Exec("INSERT INTO ev VALUES (5, '2020-01-09', 'only in the newer')")
+	e.Must(retainJanuary...)
+	shell("mv pgsilt-data good && mv old pgsilt-data")
+	says(t, e.Must("restore", "ev", "--partition", "ev_jan", "--execute"), "had 3 rows when it was removed, and this archive has 2")
+	says(t, e.Expect(3, "audit", "ev"), "damaged")
+
+	shell("rm -r pgsilt-data && mv good pgsilt-data")
+	e.Sync()
+	require.Equal(t, "1\n", e.Must("query", "SELECT count() FROM ev WHERE id = 5").Stdout)
+}
+
+func TestStatusNamesWhatARepairWaitsFor(t *testing.T) {
+	t.Parallel()
+	e := testenv.On(testenv.NewDatabase(t, testenv.Postgres(t, "fsync=off", "max_prepared_transactions=1")), ev+evRows)
+	running(e.Configure("ev"))
+	e.Exec("BEGIN; CREATE TABLE other (); PREPARE TRANSACTION 'forgotten'", "ALTER TABLE ev ADD c int DEFAULT 5")
+	testenv.Eventually(t, "status to name it", func() bool { return strings.Contains(status(e).Stalled, "the prepared transaction 'forgotten'") })
+	require.Positive(t, status(e).LagBytes)
+	e.Exec("ROLLBACK PREPARED 'forgotten'")
+	e.AwaitRead("15", "SELECT sum(c) FROM ev")
 }

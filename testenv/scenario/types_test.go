@@ -86,7 +86,7 @@ func TestHowValuesRead(t *testing.T) {
 		{"1e-40::numeric", "Decimal(76, 20)", `\N`},
 		{"1e90::numeric", "Decimal(76, 20)", `\N`},
 		{"'Infinity'::numeric", "Decimal(76, 20)", `\N`},
-		{"'1.23'::money", "Int64", "123"},
+		{"'1.23'::money", "Decimal(18, 2)", "1.23"},
 		{"'9999-12-31'::date", "Date32", "9999-12-31"},
 		{"'0001-01-01'::date", "Date32", "0001-01-01"},
 		{"'0044-03-15 BC'::date", "Date32", "0001-01-01"},
@@ -254,4 +254,11 @@ func TestReadableTextIsTheValue(t *testing.T) {
 			assert.Equal(t, e.Value(fmt.Sprintf("SELECT c%d FROM t WHERE id = %s", i, id)), e.Value("SELECT "+value+"::"+s.name), s.name)
 		}
 	}
+}
+
+func TestAValueThatPostgreSQLCannotReadBackIsNeverRemoved(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, ev+evRows, "ALTER TABLE ev ADD q tsquery[]; UPDATE ev SET q = ARRAY[CASE id WHEN 1 THEN '' ELSE 'a' END::tsquery]")
+	says(t, e.Configure(evKept).Expect(3, "retain", "--execute"), "cannot read back")
+	require.Equal(t, "1\n2", ids(e, "ev"))
 }

@@ -1,0 +1,57 @@
+package reconcile
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+// A row that has left PostgreSQL stays in the archive. If it comes back
+// unchanged, it is there twice until the old one is cancelled.
+
+// revive does that for a retired relation that has come back.
+func (t *transaction) revive(ctx context.Context, s *schema.Segment) error {
+	shape, err := t.Owner.Shape(ctx, s.Revives)
+	if err != nil || shape == nil || shape.Layout != s.Layout {
+		return err
+	}
+	// The cut takes in this transaction's own rows.
+	cut := clickhouse.Cut{Bounds: t.cut.Bounds, Void: slices.DeleteFunc(slices.Clone(t.cut.Void), func(l checkpoint.LSN) bool { return l == t.lsn.Before() })}
+	return t.Sides.Archive.Revive(ctx, clickhouse.Selection{Shape: shape, Segment: s.Revives, Cut: cut}, []schema.SegmentID{s.ID}, 0, t.reserve)
+}
+
+// Fold does that for partitions that someone else took out, and whose rows were written
+// again: splitting, merging or rebuilding a partition by hand. It needs no snapshot.
+func (r *Reconciler) Fold(ctx context.Context, state *clickhouse.State, unproven []*schema.Segment) error {
+	lsn, err := r.Source.Mark(ctx, change.Request{})
+	if err != nil {
+		return err
+	}
+	t := &transaction{Reconciler: r, lsn: lsn, time: state.Time}
+	return t.atomically(ctx, state, unproven, func(ctx context.Context) error {
+		for _, s := range t.catalog.Where(func(s *schema.Segment) bool { return s.Fold && slices.Contains(t.segments, s.ID) }) {
+			var others []schema.SegmentID
+			for _, other := range t.catalog.Where(func(o *schema.Segment) bool { return o.Layout == s.Layout && o.Open() }) {
+				others = append(others, other.ID)
+			}
+			old := clickhouse.Selection{Shape: t.catalog.Shape(s), Segment: s.ID, Cut: t.cut}
+			before := t.seq.Load()
+			err := r.Sides.Archive.Revive(ctx, old, others, checkpoint.LSN(s.Left), t.reserve)
+			if clickhouse.Rejected(err) && t.seq.Load() == before { // such as for lack of memory; nothing is lost
+				slog.Warn("cannot tell whether its rows were written again, so they may show twice", "table", s.Name, "cause", err)
+			} else if err != nil {
+				return err
+			}
+		}
+		return nil
+	}, func(c *schema.Catalog) {
+		for _, s := range c.Where(func(s *schema.Segment) bool { return slices.Contains(t.segments, s.ID) }) {
+			s.Fold, s.Left, s.Checked = false, uint64(lsn), t.time // so that no new row cancels two
+		}
+	})
+}
