@@ -2,6 +2,7 @@ LINT_VERSION := v2.15.0
 LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pgsilt/golangci-lint-$(LINT_VERSION)/golangci-lint
 FUZZTIME ?= 20s
 CHECKS ?= 200
+BENCH ?= .
 
 .PHONY: help build demo test lint bench fuzz properties pagila
 
@@ -23,9 +24,9 @@ lint: $(LINT) ## run go vet and golangci-lint
 	go vet -tags pagila ./...
 	$(LINT) run
 
-bench: ## time pgsilt beside its peers; ARGS='-rows N -rounds N'
+bench: ## time pgsilt beside its peers; BENCH=Mirroring or Retention, ARGS='-rows N -rounds N'
 	@scripts/need postgresql
-	go test ./testenv/bench -run '^$$' -bench . -benchtime 1x -timeout 2h $(ARGS)
+	go test ./testenv/bench -run '^$$' -bench $(BENCH) -benchtime 1x -timeout 2h $(ARGS)
 
 fuzz: ## run every fuzz target for FUZZTIME
 	@set -e; for file in $$(grep -rl --include '*_test.go' '^func Fuzz' .); do \

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/pgsilt/pgsilt/internal/localpg"
 	"github.com/pgsilt/pgsilt/testenv"
 )
 
@@ -21,6 +22,10 @@ var (
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
+
+func postgres(b *testing.B) *localpg.Server {
+	return testenv.Postgres(b, "shared_buffers=1GB", "max_wal_size=20GB", "autovacuum=off", "max_locks_per_transaction=512")
+}
 
 // results holds every round's seconds, by the name of the work.
 type results struct {
@@ -48,7 +53,7 @@ func (r *results) median(work string) float64 {
 
 // round does all the work once on a new server. With peers, they do it too, on the same rows and the same log.
 func (r *results) round(b *testing.B, w workload, peers bool) {
-	server := testenv.Postgres(b, "shared_buffers=1GB", "max_wal_size=20GB", "autovacuum=off")
+	server := postgres(b)
 	defer server.Close()
 	e := testenv.On(testenv.NewDatabase(b, server), w.create()).Configure("t")
 	peer := materialized{b, e}
@@ -84,7 +89,7 @@ func (r *results) round(b *testing.B, w workload, peers bool) {
 	e.DropArchive()
 }
 
-func BenchmarkAll(b *testing.B) {
+func BenchmarkMirroring(b *testing.B) {
 	r := &results{seconds: map[string][]float64{}, bytes: map[string]int64{}}
 	ref, others := reference(*rows), []workload{wide(*rows / 10), large(*rows / 1000 * 3 / 2 / 10 * 10)}
 	for range *rounds {

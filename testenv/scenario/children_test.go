@@ -174,7 +174,8 @@ func TestThreeLevelsUnderWritesAndKills(t *testing.T) {
 				require.Equal(t, e.Value("SELECT * FROM all_"+level[0]+" ORDER BY id"), e.Read("SELECT * FROM "+level[0]+" ORDER BY id"))
 				e.Must("audit", level[0])
 			}
-			require.Equal(t, "2", e.Value("SELECT count(*) FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND convalidated"))
+			require.Equal(t, "lines\torders\nevents\tlines", e.Value(
+				"SELECT conrelid::regclass, confrelid::regclass FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND convalidated AND connamespace = 'public'::regnamespace ORDER BY oid"))
 			require.False(t, exists(e, "orders_0201") || exists(e, "lines_0222") || exists(e, "events_0225"))
 			says(t, e.Must("tasks", "--limit", "100"), "stale", "picked it up")
 		})
