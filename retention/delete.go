@@ -5,7 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/jackc/pgx/v5"
 
@@ -19,7 +20,7 @@ import (
 // Rows are proven a wave at a time, which spreads the cost of asking the archive,
 // and deleted a batch at a time, which keeps each transaction within the lock budget.
 const (
-	waveRows = 200_000
+	waveRows, waveBatches = 100_000, 200
 	// Up to listRows expired rows are listed at once. Any more, and the leaf is walked listBlocks at a time.
 	listRows, listBlocks = 2_000_000, 1 << 14
 	// maxFailures is how many batches in a row may fail. It is enough to halve the largest down to one row, twice.
@@ -96,47 +97,78 @@ func (d *deletion) expired(ctx context.Context, conn *pgx.Conn, more string) (pr
 	return rows, d.from.find(ctx, conn, rows, d.from.alias(), d.from.only(d.item.Leaf)+" WHERE "+d.from.expired+more)
 }
 
-func (d *deletion) waves(ctx context.Context, ids []pg.TID) error {
-	for len(ids) > 0 {
-		if err := d.awaitReplicas(ctx); err != nil {
-			return err
-		}
-		taken, err := d.runWave(ctx, ids[:min(len(ids), d.wave)])
-		var refusal *proof.Refusal
-		if err = busyIfLocked(err); pg.Busy(err) || errors.As(err, &refusal) && refusal.Outdated {
-			d.left, d.cause = d.left+len(ids)-taken, err
-			return nil
-		}
-		if ids = ids[taken:]; err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // wave is rows that have been proven, with what a batch of them must be checked against.
 type wave struct {
-	proof *proof.RowProof
-	guard guard
+	moment *proof.Moment
+	ids    []pg.TID
+	proof  *proof.RowProof
+	guard  guard
 	// deleted counts, by leaf, the rows that have gone.
 	deleted map[*catalog.Leaf]int64
 }
 
-// runWave returns how many of the ids it has dealt with.
-func (d *deletion) runWave(ctx context.Context, ids []pg.TID) (taken int, err error) {
-	moment, err := d.sides.Moment(ctx, d.CatchUp)
-	if err != nil {
-		return 0, err
+// waves proves each wave while the one before it is being deleted.
+func (d *deletion) waves(ctx context.Context, ids []pg.TID) error {
+	var (
+		proving errgroup.Group
+		next    *wave
+	)
+	ctx, stop := context.WithCancel(ctx)
+	defer func() {
+		stop()
+		if _ = proving.Wait(); next != nil { // its error is of no more interest
+			next.moment.Close()
+		}
+	}()
+	size := 0 // of the wave that is being proven
+	begin := func() {
+		size = min(len(ids), d.wave)
+		some := ids[:size]
+		proving.Go(func() (err error) {
+			next, err = d.prove(ctx, some)
+			return err
+		})
 	}
-	defer moment.Close()
+	var err error
+	for len(ids) > 0 && err == nil {
+		if size == 0 {
+			begin()
+		}
+		if err = proving.Wait(); err != nil {
+			break
+		}
+		w := next
+		d.left += max(size-len(w.ids), 0)
+		// Which parents lose their last child is known only once the wave before has gone.
+		if next, ids, size = nil, ids[size:], 0; len(ids) > 0 && !d.Block.ChildFirst {
+			begin()
+		}
+		err = d.deleteWave(ctx, w)
+	}
+	var refusal *proof.Refusal
+	if err = busyIfLocked(err); pg.Busy(err) || errors.As(err, &refusal) && refusal.Outdated {
+		d.left, d.cause = max(d.left+len(ids), 1), err
+		return nil
+	}
+	return err
+}
+
+func (d *deletion) prove(ctx context.Context, ids []pg.TID) (_ *wave, err error) {
+	if err := d.awaitReplicas(ctx); err != nil {
+		return nil, err
+	}
 	w, set := &wave{deleted: map[*catalog.Leaf]int64{}}, proof.Set{}
-	err = moment.Snapshot.Read(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
+	if w.moment, err = d.sides.Moment(ctx, d.CatchUp); err != nil {
+		return nil, err
+	}
+	err = w.moment.Snapshot.Read(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
 		if _, err := conn.Exec(ctx, d.settings()); err != nil {
 			return err
 		}
-		if set, err = d.expired(ctx, conn, " AND "+at(d.from.alias(), ids)); err != nil {
+		if set, err = d.expired(ctx, conn, " AND "+pg.Covering(d.from.alias()+".ctid", ids)); err != nil {
 			return err
 		}
+		w.ids = set[d.item.Leaf]
 		if set, err = d.entities(ctx, conn, set, false); err != nil {
 			return err
 		}
@@ -146,105 +178,30 @@ func (d *deletion) runWave(ctx context.Context, ids []pg.TID) (taken int, err er
 		going := d.toDelete(d.item, set)
 		return cmp.Or(w.guard.check(ctx, conn, set), d.checkTriggers(ctx, conn, going), d.checkHolds(ctx, conn, going.Leaves()))
 	})
-	if err != nil {
-		return 0, err
-	}
-	d.wave = min(max(len(ids)*waveRows/(set.Len()+1), 1), 8*d.wave, waveRows)
 	going := d.toDelete(d.item, set)
-	if w.proof, err = moment.ProveRows(ctx, going); err != nil {
-		return 0, err
-	}
-	if err := d.expectRebuild(ctx, going); err != nil {
-		return 0, err
-	}
-	for taken < len(ids) && err == nil && (taken == 0 || !moment.Old()) {
-		batch := ids[taken:min(len(ids), taken+d.batch)]
-		if err = d.split(ctx, w, batch); err == nil {
-			taken += len(batch)
-		}
-	}
-	return taken, cmp.Or(d.thinned(ctx, w.deleted), err)
-}
-
-// split deletes a batch, and if that fails its halves, so that one entity that is in use keeps no other.
-func (d *deletion) split(ctx context.Context, w *wave, ids []pg.TID) error {
-	began, err := d.runBatch(ctx, w, ids)
-	var busy *pg.BusyError
-	switch {
-	case err == nil:
-		d.failures, d.batch = 0, min(d.batch+d.batch/16+1, d.Block.BatchSize)
-		return nil
-	case errors.Is(err, proof.ErrUnproven):
-		busy = &pg.BusyError{Reason: err.Error()}
-	case !began || !errors.As(err, &busy):
-		return err
-	case busy.Slow:
-		d.batch = max(len(ids)/2, 1)
-	}
-	if d.failures++; d.failures > maxFailures {
-		return busy
-	}
-	if len(ids) == 1 {
-		d.left, d.cause = d.left+1, busy
-		return nil
-	}
-	if err := d.split(ctx, w, ids[:len(ids)/2]); err != nil {
-		return err
-	}
-	return d.split(ctx, w, ids[len(ids)/2:])
-}
-
-// runBatch is the only place where rows are deleted. It reports whether it got its table's lock.
-func (d *deletion) runBatch(ctx context.Context, w *wave, ids []pg.TID) (began bool, err error) {
-	leaf := d.item.Leaf
-	going, found := proof.Set{leaf: ids}, len(ids)
-	err = d.db.Locked(ctx, []pg.Lock{{Table: leaf.Name.SQL(), Mode: pg.RowExclusive}}, func(ctx context.Context, tx pgx.Tx) error {
-		began = true
-		// A batch is a few rows, whatever the statistics say, and its constraints must not wait for the commit.
-		if _, err := tx.Exec(ctx, d.settings()+"; SET LOCAL random_page_cost = 0.1; SET CONSTRAINTS ALL IMMEDIATE"); err != nil {
-			return err
-		}
-		// With nothing tied to them, the rows need no lock before the delete's own.
-		stillExpired := " AND " + d.from.expired
-		if len(d.downward()) > 0 || d.Block.ChildFirst || len(w.guard) > 0 {
-			set, err := d.expired(ctx, tx.Conn(), " AND "+at(d.from.alias(), ids)+" FOR UPDATE OF "+d.from.alias()+" SKIP LOCKED")
-			if found, stillExpired = set.Len(), ""; err != nil {
-				return err
-			}
-			if set, err = d.entities(ctx, tx.Conn(), set, true); err != nil {
-				return err
-			}
-			if err := w.guard.check(ctx, tx.Conn(), set); err != nil {
-				return err
-			}
-			if going = d.toDelete(d.item, set); len(going) == 0 {
-				return nil
-			}
-		}
-		return w.proof.Redeem(ctx, tx, going, func() error { return d.delete(ctx, tx, going, stillExpired) })
-	})
 	if err == nil {
-		d.left += len(ids) - found
-		d.task.Add(int64(found))
-		for leaf, ids := range going {
-			w.deleted[leaf] += int64(len(ids))
-		}
+		d.wave = min(max(len(ids)*waveRows/(set.Len()+1), 1), 4*d.wave, waveRows, waveBatches*d.Block.BatchSize)
+		w.proof, err = w.moment.ProveRows(ctx, going)
 	}
-	return began, err
+	if err == nil {
+		err = d.expectRebuild(ctx, going)
+	}
+	if err != nil {
+		w.moment.Close()
+		return nil, err
+	}
+	return w, nil
 }
 
-// delete takes all the leaves in one statement. Foreign keys are checked at its end, so their order and cycles do not matter.
-func (p *Policy) delete(ctx context.Context, tx pgx.Tx, set proof.Set, more string) error {
-	var deletes, counts []string
-	for i, leaf := range set.Leaves() {
-		n := p.node(leaf.Table)
-		deletes = append(deletes, fmt.Sprintf("d%d AS (DELETE FROM %s WHERE %s%s RETURNING 1)", i, n.only(leaf), at(n.alias(), set[leaf]), more))
-		counts = append(counts, fmt.Sprintf("(SELECT count(*) FROM d%d)", i))
+func (d *deletion) deleteWave(ctx context.Context, w *wave) (err error) {
+	defer w.moment.Close()
+	for ids := w.ids; len(ids) > 0; {
+		batch := ids[:min(len(ids), d.batch)]
+		if err = d.split(ctx, w, batch); err != nil {
+			d.left += len(ids)
+			break
+		}
+		ids = ids[len(batch):]
 	}
-	var deleted int
-	err := tx.QueryRow(ctx, "WITH "+strings.Join(deletes, ", ")+" SELECT "+strings.Join(counts, " + "), pgx.QueryExecModeExec).Scan(&deleted)
-	if err == nil && deleted != set.Len() {
-		return proof.ErrUnproven
-	}
-	return err
+	return cmp.Or(d.thinned(ctx, w.deleted), err)
 }

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"regexp"
+	"runtime"
 	"runtime/debug"
 	"syscall"
 	"time"
@@ -38,9 +39,13 @@ func main() {
 	embedded.Main()
 	// The heap is mostly large buffers without pointers, so collecting often is cheap.
 	debug.SetGCPercent(25)
+	// Pages that are never touched take no memory, and keep a small heap from being collected all the time.
+	ballast := make([]byte, 64<<20)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once, which is safe too
-	os.Exit(execute(ctx))
+	status := execute(ctx)
+	runtime.KeepAlive(ballast)
+	os.Exit(status)
 }
 
 // cli is what all commands share.

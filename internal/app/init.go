@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -63,7 +64,7 @@ func Init(ctx context.Context, path, source string, names []string) (*Written, e
 	}
 	written, text := &Written{Path: path, Skipped: []string{}}, header
 	for _, t := range tables {
-		entry, err := a.entry(ctx, t)
+		entry, err := a.entry(ctx, t, tables)
 		if err != nil {
 			return nil, err
 		}
@@ -121,7 +122,7 @@ func (a *App) candidates(ctx context.Context, names []string) ([]*catalog.Table,
 }
 
 // entry is a table's lines in the config.
-func (a *App) entry(ctx context.Context, t *catalog.Table) (string, error) {
+func (a *App) entry(ctx context.Context, t *catalog.Table, all []*catalog.Table) (string, error) {
 	var (
 		oids        []schema.OID
 		bytes, rows int64
@@ -144,6 +145,15 @@ func (a *App) entry(ctx context.Context, t *catalog.Table) (string, error) {
 		lines = append(lines,
 			fmt.Sprintf("    # %s by range on %s. To remove the expired ones, uncomment:", problem.Count(len(t.Leaves), "partition"), oneLine(keys[0])),
 			"    # retention:", "    #   keep: 12 months")
+		var children []string
+		for _, other := range all {
+			if slices.ContainsFunc(other.References, func(key schema.Reference) bool { return key.To == t.Name }) {
+				children = append(children, "    #     - "+yamlText(other.Name.String()))
+			}
+		}
+		if len(children) > 0 {
+			lines = slices.Concat(lines, []string{"    #   children:"}, children)
+		}
 	}
 	return strings.Join(lines, "\n") + "\n", err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/pgsilt/pgsilt/internal/catalog"
@@ -146,9 +147,10 @@ func (a *App) narrow(ctx context.Context, result *Retained, partition string) er
 	return problem.Usage(fmt.Sprintf("several schemas have a partition %s", partition), "write its schema too")
 }
 
-// annotate adds what the archive knows to a plan that has not been carried out.
-func (a *App) annotate(ctx context.Context, plan *tablePlan, state *clickhouse.State) error {
-	counts := map[schema.TableID]map[schema.SegmentID]uint64{}
+// annotate adds what the archive knows to a plan that has not been carried out. It counts
+// the rows of the segments for which the planner's estimate is unknown, or below limit.
+func (a *App) annotate(ctx context.Context, plan *tablePlan, state *clickhouse.State, limit int64) error {
+	uncounted := map[*schema.Segment]*retention.Item{}
 	for _, item := range plan.items {
 		if obstacle := proof.Obstacle(state, item.Leaf.OID); obstacle != "" {
 			if item.Verdict == retention.Due && !item.Leaf.Table.Config.Unarchived {
@@ -156,15 +158,8 @@ func (a *App) annotate(ctx context.Context, plan *tablePlan, state *clickhouse.S
 			}
 			continue
 		}
-		segment := state.Catalog.Relation(item.Leaf.OID)
-		if counts[segment.Table] == nil {
-			var err error
-			if counts[segment.Table], err = a.archive.Counts(ctx, state.Catalog, segment.Table, clickhouse.Durable(&state.Checkpoint)); err != nil {
-				return err
-			}
-		}
-		if item.Rows < 0 || item.Whole() || item.Verdict == retention.Live {
-			item.SetRows(int64(counts[segment.Table][segment.ID]))
+		if item.Rows < 0 || item.Rows < limit && (item.Whole() || item.Verdict == retention.Live) {
+			uncounted[state.Catalog.Relation(item.Leaf.OID)] = item
 		}
 		if item.Verdict != retention.Due {
 			continue
@@ -176,7 +171,14 @@ func (a *App) annotate(ctx context.Context, plan *tablePlan, state *clickhouse.S
 			return err
 		}
 	}
-	return nil
+	if len(uncounted) == 0 {
+		return nil
+	}
+	counts, err := a.archive.Counts(ctx, state.Catalog, slices.Collect(maps.Keys(uncounted)), clickhouse.Durable(&state.Checkpoint))
+	for segment, item := range uncounted {
+		item.SetRows(int64(counts[segment.ID]))
+	}
+	return err
 }
 
 // sweeping says how much of a table the plan takes, if that is over half and no task has taken any before. Otherwise it returns "".

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -48,7 +49,7 @@ func (a *App) Retain(ctx context.Context, request RetainRequest) (*Retained, err
 		return result.gather(), err
 	}
 	for _, plan := range result.plans {
-		if err := a.annotate(ctx, plan, state); err != nil {
+		if err := a.annotate(ctx, plan, state, math.MaxInt64); err != nil {
 			return nil, err
 		}
 	}
@@ -142,7 +143,7 @@ func (a *App) carryOut(ctx context.Context, r *running, active *task.Active, pla
 		return &pg.BusyError{Reason: fresh.Troubles[0]}
 	}
 	*plan = *fresh.plans[0]
-	if err := a.annotate(ctx, plan, state); err != nil {
+	if err := a.annotate(ctx, plan, state, 100_000); err != nil { // the proofs count the large ones
 		return err
 	}
 	switch question, err := a.sweeping(ctx, plan); {

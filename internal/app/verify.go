@@ -183,6 +183,6 @@ func (v *verifier) relation(ctx context.Context, result *Verified, oid schema.OI
 		}
 		result.Differences = append(result.Differences, Difference{segment.Name.String(), findings, oid})
 	}
-	result.Rows += comparison.Source.Total().Rows
+	result.Rows += comparison.Source.Rows
 	return nil
 }

@@ -56,14 +56,6 @@ func (b *Buckets) Merge(other *Buckets) {
 	}
 }
 
-// Total is the digest of all the rows.
-func (b *Buckets) Total() (total Sum) {
-	for _, sum := range b {
-		total.Add(sum)
-	}
-	return total
-}
-
 // Row is a hashed row.
 type Row struct {
 	Hash    Hash

@@ -52,6 +52,7 @@ CREATE TABLE pgsilt.removals (
 	previous   text NOT NULL,
 	chain      text NOT NULL
 );
+DO $$ BEGIN ALTER TABLE pgsilt.removals ALTER keys SET COMPRESSION lz4; EXCEPTION WHEN feature_not_supported THEN END $$;
 CREATE INDEX ON pgsilt.removals (table_name, id) WHERE chain <> '';
 CREATE TABLE pgsilt.strays (relation oid NOT NULL);
 CREATE FUNCTION pgsilt.stray() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog AS

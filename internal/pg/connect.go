@@ -113,7 +113,26 @@ func (db *DB) Session(ctx context.Context) (*pgx.Conn, error) {
 func (db *DB) Replication(ctx context.Context) (*pgconn.PgConn, error) {
 	config := db.config.Config.Copy()
 	config.RuntimeParams["replication"] = "database"
+	config.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
+		return db.config.BuildFrontend(&gathering{Reader: r}, w)
+	}
 	return pgconn.ConnectConfig(ctx, config)
+}
+
+// gathering lets a busy stream pile up for a moment between reads. The server
+// sends each message by itself, and waking this process for each costs both more than the message.
+type gathering struct {
+	io.Reader
+	wait bool
+}
+
+func (g *gathering) Read(p []byte) (int, error) {
+	if g.wait {
+		time.Sleep(time.Millisecond)
+	}
+	n, err := g.Reader.Read(p)
+	g.wait = n < len(p)/4
+	return n, err
 }
 
 // Hangup closes a connection, also when the work's context has ended.

@@ -1,6 +1,7 @@
 package pg
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -24,54 +25,48 @@ func (db *DB) read(ctx context.Context, snapshot string, work Reading) error {
 	if err != nil {
 		return err
 	}
-	defer end(conn)
 	token := rand.Int32()
 	setUp := fmt.Sprintf("SET LOCAL lock_timeout = 1; SELECT pg_advisory_xact_lock_shared(%d, 0)", token)
 	if snapshot == "" { // these reads are brief, and may be over before they have a watchdog
 		setUp += "; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 	}
 	if _, err := conn.Exec(ctx, setUp); err != nil {
+		end(conn)
 		return err
 	}
-	working, stopWork := context.WithCancel(ctx)
-	watching, stopWatch := context.WithCancel(ctx)
-	defer stopWork()
-	defer stopWatch()
-	busy := make(chan error, 1)
-	pid := conn.Conn().PgConn().PID()
-	start := time.AfterFunc(db.Budget/8, func() {
-		err := db.watchdog(watching, pid, token)
+	working, stop := context.WithCancel(ctx)
+	defer stop()
+	busy, pid := make(chan error, 1), conn.Conn().PgConn().PID()
+	start := time.AfterFunc(min(db.Budget/8, 25*time.Millisecond), func() {
+		err := db.watchdog(ctx, pid, token)
 		if busy <- err; err != nil {
-			stopWork()
+			stop()
 		}
 	})
 	err = work(working, conn.Conn())
-	if start.Stop() {
+	if end(conn); start.Stop() || err == nil {
 		return err
 	}
-	if err == nil || !conn.Conn().IsClosed() && working.Err() == nil {
-		stopWatch()
-	}
-	if gaveWay := <-busy; err != nil && gaveWay != nil {
-		return gaveWay
-	}
-	return err
+	return cmp.Or(<-busy, err)
 }
 
 // watchdog ends a reading session once it holds up DDL, because everyone queues behind that. It runs
 // in the server, so it works while this process is frozen too. It lasts as long as the session has the token.
 func (db *DB) watchdog(ctx context.Context, pid uint32, token int32) error {
 	_, err := db.Exec(ctx, fmt.Sprintf(`
-		DO $$ DECLARE waiter record; BEGIN
-		WHILE NOT pg_try_advisory_xact_lock(%d, 0) LOOP
+		SET LOCAL lock_timeout = %[3]d;
+		DO $$ DECLARE waiter record; BEGIN LOOP
 			SELECT pid, relation::regclass AS rel INTO waiter FROM pg_locks
-			WHERE CASE WHEN NOT granted AND locktype = 'relation' THEN %d = ANY (pg_blocking_pids(pid)) END LIMIT 1;
+			WHERE CASE WHEN NOT granted AND locktype = 'relation' THEN %[2]d = ANY (pg_blocking_pids(pid)) END LIMIT 1;
 			IF FOUND AND NOT pg_try_advisory_xact_lock(%[1]d, 0) THEN
 				PERFORM pg_terminate_backend(%[2]d);
 				RAISE 'stopped reading %% to give way to pid %%, which wants to lock it', waiter.rel, waiter.pid;
 			END IF;
-			PERFORM pg_sleep(%[3]f);
-		END LOOP; END $$`, token, pid, min(db.Budget/3, 250*time.Millisecond).Seconds()))
+			BEGIN
+				PERFORM pg_advisory_xact_lock(%[1]d, 0);
+				RETURN;
+			EXCEPTION WHEN lock_not_available THEN END;
+		END LOOP; END $$`, token, pid, min(db.Budget/3, 250*time.Millisecond).Milliseconds()))
 	if Is(err, raised) {
 		return &BusyError{Reason: Message(err)}
 	}

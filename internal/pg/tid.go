@@ -2,6 +2,7 @@ package pg
 
 import (
 	"encoding/binary"
+	"fmt"
 	"strconv"
 )
 
@@ -24,4 +25,14 @@ func TIDs(ids []TID) string {
 		text = append(strconv.AppendUint(append(text, ','), uint64(id&0xffff), 10), `)"`...)
 	}
 	return string(append(text, "}'::tid[]"...))
+}
+
+// Covering is a condition on ctid that is true of all the ids, which are in order, and of few other rows.
+// Where they lie close together it is a range, which the server need not parse and sort.
+func Covering(ctid string, ids []TID) string {
+	first, last := ids[0], ids[len(ids)-1]
+	if int(last>>16-first>>16)*8 > len(ids) {
+		return ctid + " = ANY (" + TIDs(ids) + ")"
+	}
+	return fmt.Sprintf("%s >= '(%d,%d)' AND %[1]s <= '(%[4]d,%d)'", ctid, first>>16, first&0xffff, last>>16, last&0xffff)
 }

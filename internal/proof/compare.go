@@ -114,7 +114,7 @@ type Findings struct {
 func (c *Comparison) Explain(ctx context.Context, limit int) (*Findings, error) {
 	f := &Findings{}
 	counts := map[Kind]*uint64{Missing: &f.Missing, Extra: &f.Extra, Changed: &f.Changed}
-	err := c.Diff(ctx, c.Digests, func(d *Difference) error {
+	err := c.Diff(ctx, func(d *Difference) error {
 		// The first of each kind is named even past the limit.
 		if *counts[d.Kind]++; len(f.Examples) >= limit && *counts[d.Kind] > 1 {
 			return nil

@@ -38,16 +38,20 @@ type Difference struct {
 // entriesInMemory is how many rows are matched at a time.
 const entriesInMemory = 200_000
 
-// Diff reads both sides again, keeps the rows of the buckets that differ, and
+// Diff reads both sides twice more, keeps the rows of the buckets that differ, and
 // visits those that do. Its memory is bounded however many there are.
-func (p *Pair) Diff(ctx context.Context, d *Digests, visit func(*Difference) error) error {
+func (p *Pair) Diff(ctx context.Context, visit func(*Difference) error) error {
+	source, archive, err := p.buckets(ctx)
+	if err != nil {
+		return err
+	}
 	var rows uint64
-	for i := range d.Source {
-		if d.Source[i] != d.Archive[i] {
-			rows += d.Source[i].Rows + d.Archive[i].Rows
+	for i := range source {
+		if source[i] != archive[i] {
+			rows += source[i].Rows + archive[i].Rows
 		}
 	}
-	spills := make([]*spill, min(rows/entriesInMemory+1, uint64(len(d.Source))))
+	spills := make([]*spill, min(rows/entriesInMemory+1, uint64(len(source))))
 	for i := range spills {
 		var err error
 		if spills[i], err = newSpill(); err != nil {
@@ -55,14 +59,14 @@ func (p *Pair) Diff(ctx context.Context, d *Digests, visit func(*Difference) err
 		}
 		defer spills[i].file.Close()
 	}
-	err := p.readBoth(ctx, "finding differences in", func(part int) Rows {
+	err = p.readBoth(ctx, "finding differences in", func(part int) Rows {
 		var ordinal uint64
 		var detail []byte
 		values := make([][]byte, len(p.Shape.Columns))
 		return hashing{hasher: digest.NewHasher(p.Shape), take: func(row digest.Row, tuple []byte) error {
 			ordinal++
 			bucket := row.Bucket()
-			if d.Source[bucket] == d.Archive[bucket] {
+			if source[bucket] == archive[bucket] {
 				return nil
 			}
 			if err := schema.SplitTuple(tuple, values); err != nil {

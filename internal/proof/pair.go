@@ -16,6 +16,8 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/pgsilt/pgsilt/internal/config"
 	"github.com/pgsilt/pgsilt/internal/digest"
 	"github.com/pgsilt/pgsilt/internal/pg"
@@ -173,10 +175,30 @@ func (p *Pair) readBoth(ctx context.Context, verb string, open func(part int) Ro
 const archivePart = -1
 
 // Digests are the two sides' digests.
-type Digests struct{ Source, Archive digest.Buckets }
+type Digests struct{ Source, Archive digest.Sum }
 
 // Equal reports whether both sides hold the same rows.
 func (d *Digests) Equal() bool { return d.Source == d.Archive }
+
+// summing adds its rows to a side's digest when it is closed.
+type summing struct {
+	own  digest.Sum
+	side *digest.Sum
+	mu   *sync.Mutex
+	_    [64]byte // each is written by another core
+}
+
+func (s *summing) Row(tuple []byte) error {
+	s.own.Add(digest.Of(xxh3.Hash128(tuple)))
+	return nil
+}
+
+func (s *summing) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.side.Add(s.own)
+	return nil
+}
 
 // Digest reads both sides once.
 func (p *Pair) Digest(ctx context.Context) (*Digests, error) {
@@ -185,9 +207,22 @@ func (p *Pair) Digest(ctx context.Context) (*Digests, error) {
 		mu sync.Mutex
 	)
 	err := p.readBoth(ctx, "comparing", func(part int) Rows {
-		own, side := new(digest.Buckets), &d.Source
 		if part == archivePart {
-			side = &d.Archive
+			return &summing{side: &d.Archive, mu: &mu}
+		}
+		return &summing{side: &d.Source, mu: &mu}
+	})
+	return &d, err
+}
+
+// buckets is Digest by key, which takes longer and says where the sides differ.
+func (p *Pair) buckets(ctx context.Context) (source, archive *digest.Buckets, err error) {
+	source, archive = new(digest.Buckets), new(digest.Buckets)
+	var mu sync.Mutex
+	err = p.readBoth(ctx, "narrowing down", func(part int) Rows {
+		own, side := new(digest.Buckets), source
+		if part == archivePart {
+			side = archive
 		}
 		return hashing{
 			hasher: digest.NewHasher(p.Shape),
@@ -195,5 +230,5 @@ func (p *Pair) Digest(ctx context.Context) (*Digests, error) {
 			done:   func() { mu.Lock(); side.Merge(own); mu.Unlock() },
 		}
 	})
-	return &d, err
+	return source, archive, err
 }

@@ -104,7 +104,7 @@ func (s *Sides) Prove(ctx context.Context, leaf *catalog.Leaf, catchUp CatchUp) 
 	if unseen > 0 {
 		return nil, written(unseen)
 	}
-	p.comparison, p.rows = c, c.Source.Total().Rows
+	p.comparison, p.rows = c, c.Source.Rows
 	return p, nil
 }
 
@@ -175,7 +175,7 @@ func (s *Sides) Redeem(ctx context.Context, tx pgx.Tx, catchUp CatchUp, claims [
 		}
 		receipts[i] = receipt(claim.leaf, claim.Mode)
 		if receipts[i].Rows, receipts[i].Bytes = claim.rows, claim.Bytes; claim.comparison != nil {
-			receipts[i].Segment, receipts[i].Digest = claim.comparison.Segment, claim.comparison.Source.Total().String()
+			receipts[i].Segment, receipts[i].Digest = claim.comparison.Segment, claim.comparison.Source.String()
 		}
 	}
 	return receipts, s.record(ctx, tx, state, receipts)

@@ -3,6 +3,7 @@ package proof
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -117,15 +118,12 @@ func (m *Moment) proveRows(ctx context.Context, leaf *catalog.Leaf, p *provenRow
 		return err
 	}
 	p.segment = segment.ID
-	shape, where := m.State.Catalog.Shape(segment), "ctid = ANY ("+pg.TIDs(p.ids)+")"
+	shape, where := m.State.Catalog.Shape(segment), pg.Covering("ctid", p.ids)
 	keys, err := p.readSource(ctx, m.Snapshot, shape, " FROM ONLY "+leaf.Name.SQL()+" WHERE "+where)
 	if err != nil {
 		return err
 	}
-	selection, err := clickhouse.Selection{Shape: shape, Segment: segment.ID, Cut: m.cut()}.Among(keys)
-	if err != nil {
-		return err
-	}
+	selection := clickhouse.Selection{Shape: shape, Segment: segment.ID, Cut: m.cut()}.Among(keys)
 	archived := make([]digest.Hash, 0, len(p.ids))
 	err = m.sides.Archive.Rows(ctx, selection, func(tuple []byte) error {
 		archived = append(archived, xxh3.Hash128(tuple))
@@ -140,13 +138,19 @@ func (m *Moment) proveRows(ctx context.Context, leaf *catalog.Leaf, p *provenRow
 // readSource hashes the rows, and returns their keys as the archive stores them.
 func (p *provenRows) readSource(ctx context.Context, snapshot *pg.Snapshot, shape *schema.Shape, from string) (*codec.Block, error) {
 	block, values, onlyKey := codec.NewBlock(shape), make([][]byte, len(shape.Columns)), make([][]byte, len(shape.Columns))
-	var key []byte
+	var key, tuple []byte
+	p.hashes, p.ends = make([]digest.Hash, 0, len(p.ids)), make([]int, 0, len(p.ids))
 	err := snapshot.Read(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		// A scan of places and a scan of the table both return rows in the order of their places.
 		if _, err := conn.Exec(ctx, "SET LOCAL enable_indexscan = off; SET LOCAL enable_indexonlyscan = off"); err != nil {
 			return err
 		}
-		return pg.CopyOut(ctx, conn.PgConn(), "SELECT "+strings.Join(expressions(shape), ", ")+from, func(tuple []byte) error {
+		return pg.CopyOut(ctx, conn.PgConn(), "SELECT "+strings.Join(expressions(shape), ", ")+", ctid"+from, func(withPlace []byte) error {
+			end := len(withPlace) - 4 - 6
+			if len(p.hashes) == len(p.ids) || pg.ParseTID(withPlace[end+4:]) != p.ids[len(p.hashes)] {
+				return nil
+			}
+			tuple = append(binary.BigEndian.AppendUint16(tuple[:0], uint16(len(values))), withPlace[2:end]...)
 			if err := schema.SplitTuple(tuple, values); err != nil {
 				return err
 			}

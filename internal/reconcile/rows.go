@@ -71,7 +71,7 @@ func (t *transaction) mend(ctx context.Context, pair *proof.Pair) (uint64, error
 	}
 	var rows atomic.Uint64
 	wanted, deletes := map[int]*marks{}, t.writer(ctx, pair, &rows, nil)
-	err = pair.Diff(ctx, digests, func(d *proof.Difference) error {
+	err = pair.Diff(ctx, func(d *proof.Difference) error {
 		if d.Kind == proof.Extra {
 			key, err := d.Key()
 			if err != nil {

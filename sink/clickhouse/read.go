@@ -3,18 +3,17 @@ package clickhouse
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/ClickHouse/ch-go/proto"
+
 	"github.com/pgsilt/pgsilt/checkpoint"
-	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/codec"
 	"github.com/pgsilt/pgsilt/internal/schema"
-	"github.com/pgsilt/pgsilt/sink"
 )
 
 // layoutOf is as much of a shape's layout as reading it needs.
@@ -39,19 +38,19 @@ type Selection struct {
 	Table  *schema.Table
 	// Kept, if set, takes kept versions of Table instead of the rows that stand.
 	Kept *Kept
-	// keys, if set, is a condition on the stored key.
-	keys string
+	// keys, if set, is a condition on the stored key, which may read wanted.
+	keys   string
+	wanted proto.Input
 }
 
-// Among narrows the selection to the keys of a block's rows.
-func (s Selection) Among(rows *codec.Block) (_ Selection, err error) {
-	s.keys, err = among(rows.Key())
-	return s, err
+// Among narrows the selection, for Rows, to the keys of a block's rows.
+func (s Selection) Among(rows *codec.Block) Selection {
+	s.keys, s.wanted = among(rows.Key()), input(rows.Key())
+	return s
 }
 
-func among(columns []codec.Named) (string, error) {
-	encoded, err := encodeNative(input(columns))
-	return fmt.Sprintf("(%s) IN (SELECT %[1]s FROM format(Native, base64Decode('%s')))", names(columns), base64.StdEncoding.EncodeToString(encoded)), err
+func among(columns []codec.Named) string {
+	return fmt.Sprintf("(%s) IN (SELECT %[1]s FROM %s)", names(columns), wantedTable)
 }
 
 func (a *Archive) selection(s Selection, columns string) string {
@@ -98,7 +97,7 @@ func (a *Archive) Rows(ctx context.Context, s Selection, each func(tuple []byte)
 			}
 		}
 		return nil
-	}))
+	}, s.wanted...))
 }
 
 // Refers is a Filter for the rows whose columns match targets in any of the parents' rows.
@@ -152,16 +151,16 @@ func (a *Archive) Count(ctx context.Context, s Selection) (uint64, error) {
 	return a.number(ctx, a.selection(s, "count() AS n"))
 }
 
-// Counts is the number of live rows in each of a table's open segments.
-func (a *Archive) Counts(ctx context.Context, c *schema.Catalog, table schema.TableID, cut Cut) (map[schema.SegmentID]uint64, error) {
-	counts := map[schema.SegmentID]uint64{}
-	var open []schema.SegmentID
-	for _, s := range c.Where(func(s *schema.Segment) bool { return s.Table == table && s.Open() }) {
-		open = append(open, s.ID)
+// Counts is the number of live rows in each of the segments.
+func (a *Archive) Counts(ctx context.Context, c *schema.Catalog, segments []*schema.Segment, cut Cut) (map[schema.SegmentID]uint64, error) {
+	counts, byLayout := map[schema.SegmentID]uint64{}, map[*schema.Layout][]schema.SegmentID{}
+	for _, s := range segments {
+		layout := c.Table(s.Table).Layout(s.Layout)
+		byLayout[layout] = append(byLayout[layout], s.ID)
 	}
-	for _, layout := range c.Table(table).Layouts {
+	for layout, ids := range byLayout {
 		rows, err := records(ctx, a.t, 2, "SELECT toString(_segment), toString(count()) FROM ("+
-			a.newest(layout, "_segment", "_segment IN "+array(open)+" AND "+cut.condition(), reading{})+") GROUP BY _segment")
+			a.newest(layout, "_segment", "_segment IN "+array(ids)+" AND "+cut.condition(), reading{})+") GROUP BY _segment")
 		if err != nil {
 			return nil, err
 		}
@@ -200,49 +199,4 @@ func (a *Archive) LastWrite(ctx context.Context, s Selection) (time.Time, error)
 func (a *Archive) versions(s Selection, value, where string) string {
 	return fmt.Sprintf("SELECT %s AS n FROM %s WHERE _segment = %d AND %s AND %s",
 		value, a.stored(rowsTable(s.Shape.Layout)), s.Segment, where, s.Cut.condition())
-}
-
-// Version is a stored version of a row.
-type Version struct {
-	Segment schema.SegmentID
-	Epoch   checkpoint.Epoch
-	LSN     checkpoint.LSN
-	Seq     uint64
-	Tuple   []byte
-}
-
-// Bases returns, oldest first, the versions that rows between from and to in
-// the open epoch can take unchanged values from: for each key in keys, its
-// last version before from and all that follow. Tombstones are left out.
-func (a *Archive) Bases(ctx context.Context, cut Cut, keys *sink.Block, from, to change.Position) ([]Version, error) {
-	wanted := append([]codec.Named{{Name: "_segment", Data: keys.Segment}}, keys.Values.Key()...)
-	isWanted, err := among(wanted)
-	if err != nil {
-		return nil, err
-	}
-	table, key, epoch := a.stored(rowsTable(keys.Shape.Layout)), names(wanted), cut.Bounds.Epoch()
-	cut.Bounds = cut.Bounds.At(to.LSN + 1)
-	block := sink.NewBlock(keys.Shape)
-	// Positions are picked first, so that only the values that are needed are read.
-	sql := fmt.Sprintf(`SELECT %s FROM %s WHERE (%s, _epoch, _lsn, _seq) IN (
-		SELECT %[3]s, _epoch, _lsn, _seq FROM %[2]s
-		WHERE %[4]s AND %s AND %s AND (_epoch, _lsn, _seq) < (%d, %d, %d)
-		ORDER BY _epoch DESC, _lsn DESC, _seq DESC
-		LIMIT 1 BY %[3]s, if((_epoch, _lsn, _seq) > (%[7]d, %[10]d, %d), (_lsn, _seq), (0, 0))
-	) ORDER BY _epoch, _lsn, _seq`,
-		names(block.Columns()), table, key, isWanted, isRow, cut.condition(),
-		epoch, uint64(to.LSN), to.Seq, uint64(from.LSN), from.Seq)
-	var versions []Version
-	err = a.t.scan(ctx, sql, results(block.Columns()), func() error {
-		for row := range block.Rows() {
-			tuple, err := block.Values.AppendTuple(nil, row)
-			if err != nil {
-				return err
-			}
-			versions = append(versions, Version{schema.SegmentID(block.Segment.Uint(row)), checkpoint.Epoch(block.Epoch.Uint(row)),
-				checkpoint.LSN(block.LSN.Uint(row)), block.Seq.Uint(row), tuple})
-		}
-		return nil
-	})
-	return versions, plain(err)
 }

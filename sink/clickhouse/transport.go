@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -20,14 +21,18 @@ import (
 type transport interface {
 	exec(ctx context.Context, sql string) error
 	insert(ctx context.Context, table string, input proto.Input) error
-	// scan calls block after each block of the result is in into.
-	scan(ctx context.Context, sql string, into proto.Result, block func() error) error
+	// scan calls block after each block of the result is in into. Any
+	// columns in wanted are sent along, and the query can read them as wantedTable.
+	scan(ctx context.Context, sql string, into proto.Result, block func() error, wanted ...proto.InputColumn) error
 	// export writes the result of a user's query in a ClickHouse format.
 	export(ctx context.Context, sql, format string, w io.Writer) error
 	close()
 }
 
-const maxConnections = 72
+const (
+	maxConnections = 72
+	wantedTable    = "_pgsilt_wanted"
+)
 
 func dial(ctx context.Context, options *driver.Options, settings map[string]string) (transport, error) {
 	for name, value := range options.Settings {
@@ -82,9 +87,9 @@ func (n native) insert(ctx context.Context, table string, input proto.Input) err
 	return n.pool.Do(ctx, ch.Query{Body: "INSERT INTO " + table + " " + input.Columns() + " VALUES", Input: input})
 }
 
-func (n native) scan(ctx context.Context, sql string, into proto.Result, block func() error) error {
+func (n native) scan(ctx context.Context, sql string, into proto.Result, block func() error, wanted ...proto.InputColumn) error {
 	var failure error // block's own, which ch-go would bury in its wrapping
-	err := n.pool.Do(ctx, ch.Query{Body: sql, Result: into, OnResult: func(_ context.Context, b proto.Block) error {
+	err := n.pool.Do(ctx, ch.Query{Body: sql, ExternalData: wanted, ExternalTable: wantedTable, Result: into, OnResult: func(_ context.Context, b proto.Block) error {
 		if b.Rows > 0 {
 			failure = block()
 		}
@@ -131,7 +136,14 @@ func encodeNative(input proto.Input) ([]byte, error) {
 	return buffer.Buf, err
 }
 
-func (h overHTTP) scan(ctx context.Context, sql string, into proto.Result, block func() error) error {
+func (h overHTTP) scan(ctx context.Context, sql string, into proto.Result, block func() error, wanted ...proto.InputColumn) error {
+	if wanted != nil { // the driver sends only its own columns as a table
+		encoded, err := encodeNative(wanted)
+		if err != nil {
+			return err
+		}
+		sql = fmt.Sprintf("WITH %s AS (SELECT * FROM format(Native, base64Decode('%s'))) %s", wantedTable, base64.StdEncoding.EncodeToString(encoded), sql)
+	}
 	// Version 0 is plain Native, with none of the native protocol's additions.
 	ctx = driver.Context(ctx, driver.WithSettings(driver.Settings{"client_protocol_version": 0}))
 	body, err := h.conn.QueryFormat(ctx, "Native", sql)

@@ -75,6 +75,12 @@ func (r *results) removing(b *testing.B, work, create string, peer func(*testenv
 	measure(work+" peer", "twin", func() { peer(e) })
 
 	e.LockBudget = lockBudget.String()
+	if work == "delete" {
+		e.Exec("TRUNCATE twin; INSERT INTO twin TABLE t", "VACUUM ANALYZE twin")
+		e.Configure("{name: twin, archive: false, " + kept + "}").Sync()
+		e.Exec("CHECKPOINT")
+		measure("unarchived", "twin", func() { e.Must(retain...) })
+	}
 	e.Configure("{name: t, " + kept + "}").Sync()
 	e.Exec("CHECKPOINT")
 	measure(work, "t", func() { r.peak = max(r.peak, e.Must(retain...).MaxRSS) })
@@ -126,7 +132,7 @@ func BenchmarkRetention(b *testing.B) {
 
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(out, "\n%d rows, median of %d\nWORK\tPGSILT\tBESIDE\t\tRATIO\tTARGET\n", *rows, *rounds)
-	for _, line := range [][3]string{{"drop", "postgresql(), DELETE and VACUUM", "2.00"}, {"delete", "unproven deletes of 1,000", "0.50"}} {
+	for _, line := range [][3]string{{"drop", "postgresql(), DELETE and VACUUM", "2.00"}, {"delete", "a loop of plain DELETEs", "0.50"}} {
 		own, peer := r.median(line[0]), r.median(line[0]+" peer")
 		fmt.Fprintf(out, "proven %s\t%.2f s\t%s\t%.2f s\t%.2fx\t%sx\n", line[0], own, line[1], peer, peer/own, line[2])
 		own, peer = r.median(line[0]+" wal"), r.median(line[0]+" peer wal")
@@ -134,6 +140,8 @@ func BenchmarkRetention(b *testing.B) {
 		fmt.Fprintf(out, "  slowest write of all rounds\t%.0f ms\t\t%.0f ms\t\t%s\n",
 			1000*slices.Max(r.seconds[line[0]+" wait"]), 1000*slices.Max(r.seconds[line[0]+" peer wait"]), lockBudget)
 	}
+	own, peer := r.median("delete"), r.median("unarchived")
+	fmt.Fprintf(out, "proven delete\t%.2f s\tthe same with archive: false\t%.2f s\t%.2fx\t0.50x\n", own, peer, peer/own)
 	fmt.Fprintf(out, "plan of %d partitions\t%.2f s\t\t\t\t2 s\npeak memory\t%d MB\t\t\t\t300 MB\n\n", *rows/400, r.median("plan"), r.peak/1e6)
 	require.NoError(b, out.Flush())
 }
