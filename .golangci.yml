@@ -33,18 +33,21 @@ linters:
             - {pkg: github.com/pgsilt/pgsilt/internal/localpg$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/embedded$, desc: it is not in an earlier layer}
         layer-2:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/change$, desc: it is not in an earlier layer}
+        layer-3:
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest}/*.go', '!$test']
+          deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/codec$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/config$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/digest$, desc: it is not in an earlier layer}
-        layer-3:
+        layer-4:
           files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/catalog$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/ledger$, desc: it is not in an earlier layer}
-        layer-4:
+        layer-5:
           files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/capture$, desc: it is not in an earlier layer}
@@ -52,31 +55,31 @@ linters:
             - {pkg: github.com/pgsilt/pgsilt/internal/evolve$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/lease$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/task$, desc: it is not in an earlier layer}
-        layer-5:
+        layer-6:
           files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/sink/clickhouse$, desc: it is not in an earlier layer}
-        layer-6:
+        layer-7:
           files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,internal/proof,internal/pgwrite}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/proof$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/pgwrite$, desc: it is not in an earlier layer}
-        layer-7:
+        layer-8:
           files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,internal/proof,internal/pgwrite,internal/reconcile,internal/restore,internal/audit,retention}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/reconcile$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/restore$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/audit$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/retention$, desc: it is not in an earlier layer}
-        layer-8:
+        layer-9:
           files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,internal/proof,internal/pgwrite,internal/reconcile,internal/restore,internal/audit,retention,internal/preflight}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/preflight$, desc: it is not in an earlier layer}
-        layer-9:
+        layer-10:
           files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,internal/proof,internal/pgwrite,internal/reconcile,internal/restore,internal/audit,retention,internal/preflight,internal/pipeline}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/pipeline$, desc: it is not in an earlier layer}
-        layer-10:
+        layer-11:
           files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,internal/proof,internal/pgwrite,internal/reconcile,internal/restore,internal/audit,retention,internal/preflight,internal/pipeline,internal/app}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/app$, desc: it is not in an earlier layer}

@@ -80,11 +80,11 @@ func (p *Policy) preview(ctx context.Context, item *Item) error {
 		return cmp.Or(p.guardAll(ctx, conn, rows), p.checkTriggers(ctx, conn, p.toDelete(item, rows)))
 	})
 	var refusal *proof.Refusal
-	switch {
-	case errors.As(err, &refusal) && !refusal.Outdated, pg.Refused(err):
+	switch refused := errors.As(err, &refusal); {
+	case refused && !refusal.Outdated, pg.Refused(err):
 		item.Hold(pg.Message(err))
 		return nil
-	case refusal != nil || pg.Busy(err) || pg.Is(err, pg.Canceled):
+	case refused || pg.Busy(err) || pg.Is(err, pg.Canceled):
 		return nil
 	case err != nil:
 		return err

@@ -33,8 +33,8 @@ func (a *App) Audit(ctx context.Context, text, from, to string) (*audit.Report, 
 			name, table = t.Name.String(), t
 		}
 	}
-	unreachable := a.openSource(ctx)
-	if table == nil && unreachable == nil {
+	reachable := a.openSource(ctx) == nil
+	if table == nil && reachable {
 		resolved, _, err := catalog.Resolve(ctx, a.db, text)
 		if err != nil {
 			return nil, err
@@ -47,7 +47,7 @@ func (a *App) Audit(ctx context.Context, text, from, to string) (*audit.Report, 
 		return nil, err
 	case table == nil && report.Head == "":
 		return nil, problem.Usage("the archive has no table named "+text+", and no receipts for one", "name one that `pgsilt status` lists")
-	case unreachable != nil:
+	case !reachable:
 		report.Notes = append(report.Notes, "the source cannot be reached, so its copy of the receipts was not compared")
 		return report, nil
 	}

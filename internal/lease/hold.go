@@ -61,8 +61,7 @@ func (l *Lease) keep(ctx context.Context) error {
 		switch {
 		case err == nil:
 			renewed, pause = began, l.ttl/3
-		case ctx.Err() != nil:
-			return nil
+		case ctx.Err() != nil: // the loop ends at its top
 		case late || errors.Is(err, ErrGone):
 			return problem.New("the lease was lost, so the work was stopped: "+err.Error(), "")
 		default:

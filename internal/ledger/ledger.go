@@ -6,104 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/problem"
-	"github.com/pgsilt/pgsilt/internal/schema"
 )
-
-// Format is the version of the schema.
-const Format = 1
-
-const createSQL = `
-CREATE SCHEMA IF NOT EXISTS pgsilt;
-CREATE TABLE pgsilt.pipelines (
-	name     text PRIMARY KEY,
-	format   int NOT NULL,
-	archive  text NOT NULL,
-	term     bigint NOT NULL,
-	beat     bigint NOT NULL DEFAULT 0,
-	error    text NOT NULL DEFAULT ''
-);
-CREATE TABLE pgsilt.proofs (
-	pipeline   text REFERENCES pgsilt.pipelines ON DELETE CASCADE,
-	table_name text,
-	proved_at  timestamptz NOT NULL,
-	equal      boolean NOT NULL,
-	PRIMARY KEY (pipeline, table_name)
-);
-CREATE TABLE pgsilt.removals (
-	id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-	archive    text NOT NULL,
-	made_at    timestamptz NOT NULL DEFAULT now(),
-	mode       text NOT NULL,
-	segment    bigint NOT NULL,
-	relation   oid NOT NULL,
-	name       text NOT NULL,
-	bound      text NOT NULL,
-	row_count  bigint NOT NULL,
-	bytes      bigint NOT NULL,
-	digest     text NOT NULL,
-	keys       bytea,
-	table_name text NOT NULL,
-	previous   text NOT NULL,
-	chain      text NOT NULL
-);
-DO $$ BEGIN ALTER TABLE pgsilt.removals ALTER keys SET COMPRESSION lz4; EXCEPTION WHEN feature_not_supported THEN END $$;
-CREATE INDEX ON pgsilt.removals (table_name, id) WHERE chain <> '';
-CREATE TABLE pgsilt.strays (relation oid NOT NULL);
-CREATE FUNCTION pgsilt.stray() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog AS
-	'BEGIN INSERT INTO pgsilt.strays VALUES (TG_RELID); RETURN NULL; END';
-CREATE TABLE pgsilt.rebuilds (relation oid PRIMARY KEY);
-CREATE TABLE pgsilt.tasks (
-	id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-	pipeline   text NOT NULL REFERENCES pgsilt.pipelines ON DELETE CASCADE,
-	table_name text NOT NULL,
-	request    jsonb NOT NULL,
-	state      text NOT NULL,
-	started_at timestamptz NOT NULL DEFAULT now(),
-	ended_at   timestamptz,
-	reason     text NOT NULL DEFAULT ''
-);
-CREATE INDEX ON pgsilt.tasks (pipeline, table_name, id);
-CREATE TABLE pgsilt.subtasks (
-	task       bigint REFERENCES pgsilt.tasks ON DELETE CASCADE,
-	segment    text,
-	state      text NOT NULL,
-	row_count  bigint NOT NULL,
-	bytes      bigint NOT NULL,
-	started_at timestamptz NOT NULL DEFAULT clock_timestamp(),
-	updated_at timestamptz NOT NULL DEFAULT clock_timestamp(),
-	reason     text NOT NULL,
-	PRIMARY KEY (task, segment)
-);
-CREATE TABLE pgsilt.leases (
-	id           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-	key_hash     bytea NOT NULL UNIQUE,
-	resources    text[] NOT NULL,
-	shared       boolean NOT NULL,
-	holder       text NOT NULL,
-	ttl          interval NOT NULL,
-	session_lock bigint,
-	asked_at     timestamptz NOT NULL DEFAULT clock_timestamp(),
-	granted_at   timestamptz,
-	expires_at   timestamptz NOT NULL
-);
-CREATE TABLE pgsilt.last_uses (
-	resource text PRIMARY KEY,
-	holder   text NOT NULL,
-	ended_at timestamptz NOT NULL,
-	outcome  text NOT NULL
-);
-CREATE TABLE pgsilt.holds (
-	pipeline text REFERENCES pgsilt.pipelines ON DELETE CASCADE,
-	relation oid,
-	until    timestamptz NOT NULL,
-	PRIMARY KEY (pipeline, relation)
-)`
 
 // setupLock keeps two pipelines from creating or dropping the schema at once.
 const setupLock = `SELECT pg_advisory_xact_lock(hashtextextended('pgsilt schema', 0))`
@@ -216,47 +124,4 @@ func Forget(ctx context.Context, db *pg.DB, name string) error {
 			DO $$ BEGIN DROP SCHEMA pgsilt; EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN END $$`)
 		return err
 	})
-}
-
-// Proof is the outcome of the latest comparison of a table.
-type Proof struct {
-	Table string    `json:"-"`
-	At    time.Time `json:"at"`
-	Equal bool      `json:"equal"`
-}
-
-// RecordProof notes a comparison, for status.
-func RecordProof(ctx context.Context, q pg.Querier, pipeline, table string, equal bool) error {
-	_, err := q.Exec(ctx, `
-		INSERT INTO pgsilt.proofs VALUES ($1, $2, now(), $3)
-		ON CONFLICT (pipeline, table_name) DO UPDATE SET proved_at = now(), equal = $3`, pipeline, table, equal)
-	return err
-}
-
-// Proofs lists the latest comparison of each table.
-func Proofs(ctx context.Context, q pg.Querier, pipeline string) ([]Proof, error) {
-	if found, err := Exists(ctx, q); !found {
-		return nil, err
-	}
-	rows, _ := q.Query(ctx, `SELECT table_name, proved_at, equal FROM pgsilt.proofs WHERE pipeline = $1`, pipeline)
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[Proof])
-}
-
-// Rebuilds lists the relations that have had rows deleted and are still to be rewritten.
-func Rebuilds(ctx context.Context, q pg.Querier) (oids []schema.OID, err error) {
-	if found, err := Exists(ctx, q); !found {
-		return nil, err
-	}
-	err = q.QueryRow(ctx, `SELECT array(SELECT relation FROM pgsilt.rebuilds)`).Scan(&oids)
-	return oids, err
-}
-
-// SetRebuild adds a relation to Rebuilds, or takes it out.
-func SetRebuild(ctx context.Context, q pg.Querier, oid schema.OID, pending bool) error {
-	sql := `DELETE FROM pgsilt.rebuilds WHERE relation = $1`
-	if pending {
-		sql = `INSERT INTO pgsilt.rebuilds VALUES ($1) ON CONFLICT DO NOTHING`
-	}
-	_, err := q.Exec(ctx, sql, oid)
-	return err
 }

@@ -151,7 +151,8 @@ func (l *Load) checkCast(ctx context.Context, tx pgx.Tx, i int) error {
 	if from.BaseSQL == to.BaseSQL {
 		return nil
 	}
-	back, err := "text", error(nil)
+	var err error
+	back := "text"
 	if from.Kind != schema.Enum {
 		if back, err = typeName(ctx, tx, from); err != nil {
 			return err

@@ -81,7 +81,7 @@ type turn struct {
 }
 
 func (a turn) conflicts(b turn) bool {
-	return !(a.Shared && b.Shared) && slices.ContainsFunc(a.Resources, func(r string) bool { return slices.Contains(b.Resources, r) })
+	return (!a.Shared || !b.Shared) && slices.ContainsFunc(a.Resources, func(r string) bool { return slices.Contains(b.Resources, r) })
 }
 
 func TestTwoHundredClientsContendWithKills(t *testing.T) {
