@@ -33,8 +33,8 @@ func (r *Reader) readChunks(ctx context.Context) error {
 		return err
 	}
 	defer pg.Hangup(conn)
-	name := pg.Literal(r.temporaryName())
-	_, err = conn.Exec(ctx, fmt.Sprintf(`SET work_mem = '%s'; SELECT pg_copy_logical_replication_slot(%s, %s, true)`, chunkMemory, pg.Literal(r.Name), name))
+	name := pg.Literal(r.temporaryName(ChunkSlots))
+	_, err = conn.Exec(ctx, fmt.Sprintf(`SET work_mem = '%s'; SELECT pg_copy_logical_replication_slot(%s, %s, true)`, chunkMemory, pg.Literal(r.Log), name))
 	if pg.Is(err, pg.LimitExceeded) {
 		slog.Info("no replication slot is spare, so the backlog is read by the slower protocol")
 		r.chunksPay = false
@@ -65,7 +65,7 @@ func (r *Reader) readChunks(ctx context.Context) error {
 }
 
 func (r *Reader) readChunksFrom(ctx context.Context, conn *pgx.Conn, slot string) error {
-	task, began := r.Progress.Start("catching up on the log", progress.Bytes, 0), r.Decoder.through
+	task, began := r.Progress.Start("catching up on the log", progress.Bytes, 0), r.Consumer.Through()
 	defer task.Done()
 	options := r.joinOptions(func(name, value string) string { return pg.Literal(name) + ", " + value })
 	for aim := checkpoint.LSN(0); ; { // the head before the last chunk
@@ -78,13 +78,13 @@ func (r *Reader) readChunksFrom(ctx context.Context, conn *pgx.Conn, slot string
 		if err != nil {
 			return err
 		}
-		if aim == 0 && confirmed > r.Decoder.through {
-			return fmt.Errorf("the slot moved to %s, past the archive at %s", confirmed, r.Decoder.through)
+		if aim == 0 && confirmed > r.Consumer.Through() {
+			return fmt.Errorf("the slot moved to %s, past the checkpoint at %s", confirmed, r.Consumer.Through())
 		}
 		if confirmed < head {
-			micros = r.Decoder.at.Micros
+			micros = 0
 		}
-		r.Decoder.Idle(confirmed, micros)
+		r.Consumer.Idle(confirmed, micros)
 		task.Set(int64(began.Behind(confirmed)), int64(began.Behind(head)))
 		left := confirmed.Behind(head)
 		// A command's marker lies below aim, so it need not wait for the stream to start.
@@ -97,13 +97,13 @@ func (r *Reader) readChunksFrom(ctx context.Context, conn *pgx.Conn, slot string
 			slot, confirmed+checkpoint.LSN(left/(left/chunkLog+1)), options)
 		var failure error // the decoder's, which is no sign of an undecodable log
 		err = pg.CopyOut(ctx, conn.PgConn(), query, func(tuple []byte) error {
-			failure = r.Decoder.Decode(ctx, tuple[min(len(tuple), 2+4):]) // past the count and the length
+			failure = r.Consumer.Decode(ctx, tuple[min(len(tuple), 2+4):]) // past the count and the length
 			return failure
 		})
 		switch {
 		case failure != nil:
 			return failure
-		case pg.Is(err, pg.LimitExceeded) && !r.Decoder.open: // temp_file_limit
+		case pg.Is(err, pg.LimitExceeded) && !r.Consumer.Open(): // temp_file_limit
 			r.chunksPay = false
 			return nil
 		case err != nil:
@@ -115,7 +115,7 @@ func (r *Reader) readChunksFrom(ctx context.Context, conn *pgx.Conn, slot string
 // skipAhead moves the slot past what the chunks have brought. The stream would
 // otherwise read all of that again, ten times slower, only to skip it.
 func (r *Reader) skipAhead(ctx context.Context) error {
-	for r.Decoder.Flush(); r.Durable() < r.Decoder.through; {
+	for r.Consumer.Flush(); r.Durable() < r.Consumer.Through(); {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()

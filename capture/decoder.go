@@ -21,6 +21,8 @@ type Decoder struct {
 
 	relations  map[schema.OID]*relation
 	successors map[schema.SegmentID]schema.SegmentID
+	// located has, by the id that receipts give it, each segment that one has named.
+	located map[schema.SegmentID]schema.SegmentID
 
 	// retiring counts, by relation, the deletes still to come that the transaction's receipts have accounted for.
 	retiring map[schema.OID]uint64
@@ -49,7 +51,7 @@ func NewDecoder(start Start, catalog Catalog, out change.Receiver) *Decoder {
 	return &Decoder{
 		catalog: catalog, out: out, prefix: markerPrefix(start.Pipeline), archive: start.Archive,
 		relations: map[schema.OID]*relation{}, successors: map[schema.SegmentID]schema.SegmentID{}, retiring: map[schema.OID]uint64{},
-		through: start.LSN, at: change.Position{XID: start.XID},
+		located: map[schema.SegmentID]schema.SegmentID{}, through: start.LSN, at: change.Position{XID: start.XID},
 	}
 }
 
@@ -86,6 +88,12 @@ func (d *Decoder) Decode(ctx context.Context, message []byte) error {
 	}
 	return err
 }
+
+// Through is the LSN below which every transaction has been passed on.
+func (d *Decoder) Through() checkpoint.LSN { return d.through }
+
+// Open reports whether a transaction has begun and not ended.
+func (d *Decoder) Open() bool { return d.open }
 
 // Idle says that the source has sent everything below lsn.
 func (d *Decoder) Idle(lsn checkpoint.LSN, micros int64) {

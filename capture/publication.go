@@ -23,21 +23,38 @@ func (s Source) Publications(ctx context.Context) (state string, err error) {
 			(SELECT r.oid FROM pg_publication_rel r JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace
 			 WHERE prpubid = p.oid AND (nspname, relname) = ($2, $3))), ' ' ORDER BY pubname), '')
 		FROM pg_publication p WHERE pubname = ANY ($1)`,
-		catalog.Publications(s.Name), ledger.Removals.Schema, ledger.Removals.Table).Scan(&state)
+		catalog.Publications(s.Log), ledger.Removals.Schema, ledger.Removals.Table).Scan(&state)
 	return state, err
 }
 
 // DropPublications removes both publications.
 func (s Source) DropPublications(ctx context.Context) error {
-	names := catalog.Publications(s.Name)
+	names := catalog.Publications(s.Log)
 	_, err := s.DB.Exec(ctx, "DROP PUBLICATION IF EXISTS "+schema.Quote(names[0])+", "+schema.Quote(names[1]))
 	return err
 }
 
-// CreatePublications makes both publications, with only the receipts in them.
+// Published reports whether both publications are there with the options that pgsilt gives them.
+func (s Source) Published(ctx context.Context) (sound bool, err error) {
+	err = s.DB.QueryRow(ctx, `
+		SELECT count(*) = 2 FROM pg_publication p
+		WHERE pubname = ANY ($1) AND pubinsert AND pubtruncate AND NOT pubviaroot AND NOT puballtables AND CASE pubname WHEN ($1)[1]
+			THEN pubupdate AND pubdelete AND to_jsonb(p) ->> 'pubgencols' IS DISTINCT FROM 'n'
+				AND EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = to_regclass($2))
+			ELSE NOT pubupdate AND NOT pubdelete END`, catalog.Publications(s.Log), ledger.Removals.SQL()).Scan(&sound)
+	return sound, err
+}
+
+// mendPublications makes both publications anew, with only the receipts in them, unless they are sound.
 // Changes are published under their leaf's name, so that each names its segment.
-func (s Source) CreatePublications(ctx context.Context) error {
-	names, generated := catalog.Publications(s.Name), ""
+func (s Source) mendPublications(ctx context.Context) error {
+	if sound, err := s.Published(ctx); sound || err != nil {
+		return err
+	}
+	if err := s.DropPublications(ctx); err != nil {
+		return err
+	}
+	names, generated := catalog.Publications(s.Log), ""
 	if s.DB.Version >= 18 { // else REPLICA IDENTITY FULL with a generated column breaks UPDATE
 		generated = ", publish_generated_columns = stored"
 	}
@@ -59,7 +76,7 @@ type member struct {
 // whether it changed anything. A relation that is too busy to be added is
 // given a Problem and left for the next call. Streaming says that the slot exists.
 func (s Source) Publish(ctx context.Context, tables []*catalog.Table, streaming bool) (changed bool, err error) {
-	names := catalog.Publications(s.Name)
+	names := catalog.Publications(s.Log)
 	wanted := map[schema.OID]string{}
 	for _, t := range tables {
 		for _, leaf := range publishable(t) {

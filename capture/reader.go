@@ -15,11 +15,25 @@ import (
 // farBehind is the lag, in bytes of log, from which SQL decoding pays.
 const farBehind = 48 << 20
 
-// Reader feeds a decoder from the slot: over the replication protocol when near
+// Consumer takes the log's messages: a Decoder, or a Packer for the relay.
+type Consumer interface {
+	// Decode handles one message. It keeps no reference to it.
+	Decode(ctx context.Context, message []byte) error
+	// Idle says that the source has sent everything below lsn. Micros is its clock there, or zero.
+	Idle(lsn checkpoint.LSN, micros int64)
+	// Flush asks for the whole transactions to be stored promptly.
+	Flush()
+	// Through is the LSN below which it has had every transaction.
+	Through() checkpoint.LSN
+	// Open reports whether it is in the middle of one.
+	Open() bool
+}
+
+// Reader feeds a consumer from the slot: over the replication protocol when near
 // the head of the log, and by SQL in chunks, about three times as fast, when far behind.
 type Reader struct {
 	Source
-	Decoder *Decoder
+	Consumer Consumer
 	// Durable is the LSN below which everything is on disk downstream. The slot is told no more.
 	Durable  func() checkpoint.LSN
 	Progress *progress.Display
@@ -37,7 +51,7 @@ func (r *Reader) Run(ctx context.Context) error {
 			return err
 		}
 		// A copy of a failover slot would not wait for the standbys.
-		if r.chunksPay = r.chunksPay && !slot.Failover; r.chunksPay && r.Decoder.through.Behind(slot.Head) > farBehind {
+		if r.chunksPay = r.chunksPay && !slot.Failover; r.chunksPay && r.Consumer.Through().Behind(slot.Head) > farBehind {
 			if err := r.readChunks(ctx); err != nil {
 				return err
 			}
@@ -50,7 +64,7 @@ func (r *Reader) Run(ctx context.Context) error {
 
 // options are pgoutput's, as pairs of name and value.
 func (r *Reader) options() [][2]string {
-	names := catalog.Publications(r.Name)
+	names := catalog.Publications(r.Log)
 	return [][2]string{
 		{"proto_version", "1"}, {"binary", "true"}, {"messages", "true"},
 		{"publication_names", schema.Quote(names[0]) + "," + schema.Quote(names[1])},
@@ -65,15 +79,10 @@ func (r *Reader) joinOptions(pair func(name, value string) string) string {
 	return strings.Join(pairs, ", ")
 }
 
-// UndecodableError means that PostgreSQL cannot decode its own log at the
-// slot's position, and never will. Only a new slot gets past it.
-type UndecodableError struct{ Cause string }
-
-func (e *UndecodableError) Error() string { return "PostgreSQL cannot decode its log: " + e.Cause }
-
+// classify tells when PostgreSQL cannot decode its own log at the slot's position, and never will.
 func classify(err error) error {
 	if pg.Is(err, pg.UndefinedObject, pg.UndefinedFunction, pg.BadEncoding, pg.Untranslatable) {
-		return &UndecodableError{pg.Message(err)}
+		return &checkpoint.GapError{Cause: "PostgreSQL cannot decode its log: " + pg.Message(err)}
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package capture
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/pgsilt/pgsilt/internal/change"
@@ -33,12 +34,16 @@ func (d *Decoder) Bridge(ctx context.Context, receipts func(each func(*change.Re
 // apply passes on what a receipt means for the archive. Only a receipt makes
 // a removal retention's; any other TRUNCATE or DELETE is the application's.
 func (d *Decoder) apply(ctx context.Context, receipt *change.Receipt) error {
-	ending := change.Ending{Reason: change.Retired, Segment: schema.Segment{ID: receipt.Segment}, Receipt: receipt}
+	id, err := d.locate(ctx, receipt)
+	if err != nil {
+		return err
+	}
+	ending := change.Ending{Reason: change.Retired, Segment: schema.Segment{ID: id}, Receipt: receipt}
 	keys := receipt.Keys
 	receipt.Keys = nil
 	op := change.Return
 	switch {
-	case receipt.Segment == 0:
+	case id == 0:
 		ending.Reason = change.Discarded
 	case receipt.Mode == change.DeleteRows:
 		ending.Reason, op = change.Thinned, change.Retire
@@ -50,11 +55,27 @@ func (d *Decoder) apply(ctx context.Context, receipt *change.Receipt) error {
 	case receipt.Mode == change.Restore:
 		ending.Reason = change.Returned
 	}
-	d.end(ending, ending.Reason == change.Retired && receipt.Mode == change.Truncate && d.successors[receipt.Segment] == 0)
-	if keys == nil {
+	d.end(ending, ending.Reason == change.Retired && receipt.Mode == change.Truncate)
+	if keys == nil || id == 0 {
 		return nil
 	}
-	return d.buryAll(ctx, receipt.Segment, op, keys)
+	err = d.buryAll(ctx, id, op, keys)
+	if errors.Is(err, schema.ErrTuple) {
+		d.out.Miss(id, d.at.LSN, "a receipt's keys do not fit it")
+		return nil
+	}
+	return err
+}
+
+func (d *Decoder) locate(ctx context.Context, receipt *change.Receipt) (id schema.SegmentID, err error) {
+	if id = d.located[receipt.Segment]; receipt.Segment == 0 || id != 0 && !receipt.Mode.Removes() {
+		return id, nil
+	}
+	if id, err = d.catalog.Locate(ctx, receipt); receipt.Mode.Removes() {
+		id = d.latest(id)
+	}
+	d.located[receipt.Segment] = id
+	return id, err
 }
 
 // buryAll emits a tombstone for each of a receipt's keys.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
 
@@ -20,8 +21,12 @@ type Catalog interface {
 	Edit(edit func(*schema.Catalog))
 	// Refresh takes in what is new in the source's catalog.
 	Refresh(ctx context.Context) error
+	// Stray reports whether a relation that no segment stands for may have been part of an archived table.
+	Stray(ctx context.Context, oid schema.OID) (bool, error)
 	// Shape returns the shape of a segment, also of one that has ended, or nil.
 	Shape(ctx context.Context, id schema.SegmentID) (*schema.Shape, error)
+	// Locate returns the segment that a receipt is about, or zero. Its own number may be another archive's.
+	Locate(ctx context.Context, receipt *change.Receipt) (schema.SegmentID, error)
 }
 
 // route says where a relation's changes go.
@@ -58,6 +63,9 @@ func (d *Decoder) route(ctx context.Context, r *relation) (*route, error) {
 		d.bind(r, func(s *schema.Segment) bool { return !s.Leaving() })
 	}
 	if r.route.segment == 0 && first {
+		if stray, err := d.catalog.Stray(ctx, r.oid); !stray {
+			return r.route, err
+		}
 		d.catalog.Edit(func(c *schema.Catalog) { adopt(c, r) })
 		d.bind(r, func(s *schema.Segment) bool { return !s.Leaving() })
 	}
@@ -83,10 +91,15 @@ func (d *Decoder) bind(r *relation, eligible func(*schema.Segment) bool) {
 			}
 		}
 	})
-	// The catalog learns of a truncation only when its transaction is stored.
-	for d.successors[r.route.segment] != 0 {
-		r.route.segment = d.successors[r.route.segment]
+	r.route.segment = d.latest(r.route.segment)
+}
+
+// latest follows a segment through its truncations, which the catalog learns of only when they are stored.
+func (d *Decoder) latest(id schema.SegmentID) schema.SegmentID {
+	for d.successors[id] != 0 {
+		id = d.successors[id]
 	}
+	return id
 }
 
 // fit matches the relation's columns to the segment's, by name and type.
@@ -127,6 +140,7 @@ func fit(c *schema.Catalog, s *schema.Segment, r *relation) *route {
 // adopt finds a home for a partition that was created, written and dropped
 // before pgsilt saw it. The log does not name its parent, so it goes to the only
 // table with such columns or, among several, the one whose name it carries.
+// A follower need not have all the tables in its log, so it always goes by the name.
 func adopt(c *schema.Catalog, r *relation) {
 	siblings := map[schema.TableID]*schema.Segment{}
 	for _, s := range c.Segments {
@@ -137,13 +151,13 @@ func adopt(c *schema.Catalog, r *relation) {
 	var sibling *schema.Segment
 	longest := -1
 	for id, s := range siblings {
-		if name := c.Table(id).Name.Table; len(siblings) == 1 || strings.HasPrefix(r.name.Table, name) && len(name) > longest {
+		if name := c.Table(id).Name.Table; len(siblings) == 1 && c.Leader.Archive == "" || strings.HasPrefix(r.name.Table, name) && len(name) > longest {
 			sibling, longest = s, len(name)
 		}
 	}
 	if sibling == nil {
 		cause := "the log has changes to " + r.name.String() + ", which is gone and fits no archived table"
-		if !slices.ContainsFunc(c.Gaps, func(g schema.Gap) bool { return g.Cause == cause }) {
+		if c.Leader.Archive == "" && !slices.ContainsFunc(c.Gaps, func(g schema.Gap) bool { return g.Cause == cause }) {
 			slog.Warn(cause)
 			c.Gaps = slices.Insert(c.Gaps, 0, schema.Gap{Found: time.Now(), Mended: time.Now(), Epoch: 1, Cause: cause})
 		}

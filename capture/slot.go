@@ -1,18 +1,17 @@
 package capture
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/problem"
 )
@@ -32,9 +31,17 @@ func (s Source) Slot(ctx context.Context) (slot Slot, err error) {
 			coalesce(confirmed_flush_lsn - '0/0', 0)::int8, coalesce(restart_lsn - '0/0', 0)::int8, (pg_current_wal_flush_lsn() - '0/0')::int8,
 			slot_name IS NOT NULL AND (database, plugin) IS DISTINCT FROM (current_database(), 'pgoutput'::name),
 			coalesce((to_jsonb(s) ->> 'failover')::bool, false)
-		FROM (SELECT) one LEFT JOIN pg_replication_slots s ON slot_name = $1`, s.Name).
+		FROM (SELECT) one LEFT JOIN pg_replication_slots s ON slot_name = $1`, s.Log).
 		Scan(&slot.Exists, &slot.Lost, &slot.Confirmed, &slot.Restart, &slot.Head, &slot.Foreign, &slot.Failover)
 	return slot, err
+}
+
+// Held is how much log the slot keeps PostgreSQL from removing.
+func (s Slot) Held() uint64 {
+	if !s.Exists || s.Lost || s.Foreign || s.Restart == 0 {
+		return 0
+	}
+	return s.Restart.Behind(s.Head)
 }
 
 // Free waits until no process is using the slot. Only the pipeline's owner may
@@ -45,16 +52,16 @@ func (s Source) Free(ctx context.Context) error {
 		var ours bool
 		err := s.DB.QueryRow(ctx, `
 			SELECT active_pid, coalesce(application_name, $2) = $2 FROM pg_replication_slots LEFT JOIN pg_stat_activity ON pid = active_pid
-			WHERE slot_name = $1 AND database = current_database() AND active_pid IS NOT NULL`, s.Name, pg.Application).Scan(&pid, &ours)
+			WHERE slot_name = $1 AND database = current_database() AND active_pid IS NOT NULL`, s.Log, pg.Application).Scan(&pid, &ours)
 		switch waited := time.Since(began); {
 		case errors.Is(err, pgx.ErrNoRows):
 			return nil
 		case err != nil:
 			return err
 		case waited > 10*time.Second || waited > time.Second && !ours:
-			return problem.New(fmt.Sprintf("the slot %s is in use by pid %d", s.Name, pid), "stop that process, or give this pipeline another name")
+			return problem.New(fmt.Sprintf("the slot %s is in use by pid %d", s.Log, pid), "stop that process, or give this pipeline another name")
 		case waited > 200*time.Millisecond && ours:
-			if _, err := s.DB.Exec(ctx, `SELECT pg_terminate_backend($1, 1000)`, pid); err != nil {
+			if _, err := s.DB.Exec(ctx, `SELECT pg_terminate_backend($1, 1000) WHERE `+s.Fence, pid); err != nil {
 				return err
 			}
 		default:
@@ -72,15 +79,36 @@ func (s Source) DropSlot(ctx context.Context) error {
 	}
 	_, err := s.DB.Exec(ctx, `
 		SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
-		WHERE slot_name = $1 AND database = current_database() AND plugin = 'pgoutput'`, s.Name)
+		WHERE slot_name = $1 AND database = current_database() AND plugin = 'pgoutput' AND `+s.Fence, s.Log)
 	return err
 }
 
-// CreateSlot makes the slot and returns where it starts. The publications must exist first.
-func (s Source) CreateSlot(ctx context.Context) (lsn checkpoint.LSN, err error) {
+// Release drops the slot and any copy of it from under whoever reads them, and records why.
+func (s Source) Release(ctx context.Context, why string) error {
+	if err := ledger.SetReleased(ctx, s.DB, s.Log, why); err != nil {
+		return err
+	}
+	return cmp.Or(s.Evict(ctx, ChunkSlots), s.DropSlot(ctx))
+}
+
+// Renew begins at the head of the log with a new slot, and returns where. The slot comes last: it must be
+// younger than the publications, and it alone can fill the source's disk. Publish is called just before it is made.
+// A crash on the way leaves no slot, or one ahead of the checkpoint, and so the same gap.
+func (s Source) Renew(ctx context.Context, publish func() error) (lsn checkpoint.LSN, err error) {
+	if err := s.DropSlot(ctx); err != nil {
+		return 0, err
+	}
+	if err := s.mendPublications(ctx); err != nil {
+		return 0, fmt.Errorf("creating the publication: %w", err)
+	}
+	if err := publish(); err != nil {
+		return 0, err
+	}
 	defer s.warnIfSlow(ctx, "creating the replication slot")()
-	err = s.DB.QueryRow(ctx, `SELECT (lsn - '0/0')::int8 FROM pg_create_logical_replication_slot($1, 'pgoutput')`, s.Name).Scan(&lsn)
-	return lsn, err
+	if err := s.DB.QueryRow(ctx, `SELECT (lsn - '0/0')::int8 FROM pg_create_logical_replication_slot($1, 'pgoutput')`, s.Log).Scan(&lsn); err != nil {
+		return 0, fmt.Errorf("creating the replication slot: %w", err)
+	}
+	return lsn, ledger.SetReleased(ctx, s.DB, s.Log, "")
 }
 
 // Advance confirms lsn while no reader has the slot.
@@ -93,7 +121,7 @@ func (s Source) Advance(ctx context.Context, lsn checkpoint.LSN) error {
 	for _, needed := range []string{"confirmed_flush_lsn < lsn", fmt.Sprint("confirmed_flush_lsn = lsn AND lsn - restart_lsn > ", farBehind)} {
 		_, err := s.DB.Exec(ctx, `
 			SELECT pg_replication_slot_advance(slot_name, lsn) FROM pg_replication_slots, CAST($2::text AS pg_lsn) lsn
-			WHERE slot_name = $1 AND `+needed, s.Name, lsn.String())
+			WHERE slot_name = $1 AND `+needed+" AND "+s.Fence, s.Log, lsn.String())
 		if err != nil {
 			return err
 		}
@@ -116,27 +144,4 @@ func (s Source) OldestWriter(ctx context.Context) (name string) {
 			UNION ALL SELECT 'the prepared transaction ' || quote_literal(gid), database, prepared FROM pg_prepared_xacts
 		) open(who, database, since) WHERE since < now() - interval '3 s' ORDER BY since LIMIT 1`).Scan(&name) // it is only a hint
 	return name
-}
-
-func (s Source) temporaryName() string { return s.Name + "_tmp_" + strings.ToLower(rand.Text()[:10]) }
-
-// Snapshot returns a snapshot that sees exactly the transactions below its LSN.
-func (s Source) Snapshot(ctx context.Context) (*pg.Snapshot, checkpoint.LSN, error) {
-	defer s.warnIfSlow(ctx, "taking a snapshot to copy from")()
-	conn, err := s.DB.Replication(ctx)
-	if err != nil {
-		return nil, 0, err
-	}
-	defer pg.Hangup(conn) // which drops the slot; the snapshot outlives it
-	slot, err := pglogrepl.CreateReplicationSlot(ctx, conn, s.temporaryName(), "pgoutput",
-		pglogrepl.CreateReplicationSlotOptions{Temporary: true, SnapshotAction: "EXPORT_SNAPSHOT", Mode: pglogrepl.LogicalReplication})
-	if err != nil {
-		return nil, 0, err
-	}
-	lsn, err := checkpoint.ParseLSN(slot.ConsistentPoint)
-	if err != nil {
-		return nil, 0, err
-	}
-	snapshot, err := s.DB.Snapshot(ctx, slot.SnapshotName)
-	return snapshot, lsn, err
 }

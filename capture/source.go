@@ -11,14 +11,24 @@ import (
 
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/config"
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
 
-// Source is one pipeline's side of a database. Its slot has the pipeline's name.
+// Source is one pipeline's side of a database.
 type Source struct {
 	DB   *pg.DB
 	Name string
+	// Log names the slot and the publication. It is Name, unless the pipeline follows another.
+	Log string
+	// Fence is a condition in SQL without which the slot is left alone, so that a former owner that wakes cannot touch it.
+	Fence string
+}
+
+// NewSource returns the configured pipeline's side of db.
+func NewSource(db *pg.DB, c *config.Config) Source {
+	return Source{DB: db, Name: c.Name, Log: c.Log(), Fence: "true"}
 }
 
 // Identify says which database this is, in which history.
@@ -41,6 +51,12 @@ func (s Source) Identify(ctx context.Context) (id schema.Source, err error) {
 func (s Source) Head(ctx context.Context) (lsn checkpoint.LSN, err error) {
 	err = s.DB.QueryRow(ctx, `SELECT (pg_current_wal_flush_lsn() - '0/0')::int8`).Scan(&lsn)
 	return lsn, err
+}
+
+// XID is a recent 64-bit transaction id.
+func (s Source) XID(ctx context.Context) (xid uint64, err error) {
+	err = s.DB.QueryRow(ctx, `SELECT pg_snapshot_xmax(pg_current_snapshot())::text::int8`).Scan(&xid)
+	return xid, err
 }
 
 func markerPrefix(pipeline string) string { return "pgsilt:" + pipeline }

@@ -50,7 +50,7 @@ func (r *Reader) stream(ctx context.Context) error {
 	}
 	defer pg.Hangup(conn)
 	options := r.joinOptions(func(name, value string) string { return name + " " + value })
-	err = pglogrepl.StartReplication(ctx, conn, `"`+r.Name+`"`, pglogrepl.LSN(r.Decoder.through),
+	err = pglogrepl.StartReplication(ctx, conn, `"`+r.Log+`"`, pglogrepl.LSN(r.Consumer.Through()),
 		pglogrepl.StartReplicationOptions{Mode: pglogrepl.LogicalReplication, PluginArgs: []string{options}})
 	if err != nil {
 		return fmt.Errorf("starting replication: %w", err)
@@ -60,12 +60,12 @@ func (r *Reader) stream(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if gap := checkpoint.Gap(r.Decoder.through, slot.Slot); gap != "" {
+	if gap := checkpoint.Gap(r.Consumer.Through(), slot.Slot); gap != "" {
 		return errors.New(gap)
 	}
 
 	s := &streamer{Reader: r, conn: conn.Conn(), asked: make(chan struct{}, 1)}
-	s.passed.Store(uint64(r.Decoder.through))
+	s.passed.Store(uint64(r.Consumer.Through()))
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.receive(ctx, conn.Frontend()) })
 	group.Go(func() error { return s.report(ctx) })
@@ -95,8 +95,8 @@ func (s *streamer) receive(ctx context.Context, frontend *pgproto3.Frontend) err
 		if err != nil {
 			return err
 		}
-		if !s.Decoder.open {
-			if s.passed.Store(uint64(s.Decoder.through)); s.leave.Load() {
+		if !s.Consumer.Open() {
+			if s.passed.Store(uint64(s.Consumer.Through())); s.leave.Load() {
 				return errFarBehind
 			}
 		}
@@ -108,14 +108,14 @@ func (s *streamer) handle(ctx context.Context, data []byte) error {
 	switch c.uint8() {
 	case pglogrepl.XLogDataByteID:
 		c.take(8 + 8 + 8) // two positions and the time
-		return s.Decoder.Decode(ctx, c.data)
+		return s.Consumer.Decode(ctx, c.data)
 	case pglogrepl.PrimaryKeepaliveMessageByteID:
 		// Confirming this position is what keeps the log from growing while the tables are idle.
 		lsn, micros, reply := checkpoint.LSN(c.uint64()), int64(c.uint64())+codec.EpochMicros, c.uint8() != 0
 		if c.bad {
 			return errMalformed
 		}
-		if s.Decoder.Idle(lsn, micros); reply {
+		if s.Consumer.Idle(lsn, micros); reply {
 			select {
 			case s.asked <- struct{}{}:
 			default:

@@ -51,6 +51,8 @@ type Checkpoint struct {
 	// still while a repair is under way.
 	Durable Bounds `json:"durable"`
 	Visible Bounds `json:"visible"`
+	// Since is the first epoch after the source's LSNs last went back. Those of earlier epochs cannot be compared with today's.
+	Since Epoch `json:"since,omitempty"`
 	// Void lists reconciles that have not finished, and never will if their
 	// writer is gone. Their rows lie below the bounds but do not count.
 	Void []LSN `json:"void"`
@@ -76,10 +78,25 @@ func (c *Checkpoint) Version() uint64 { return uint64(c.Term)<<32 | uint64(c.Cou
 // last owner stopped cleanly right there, its epoch is sealed, which hides
 // whatever it wrote or may yet write beyond its checkpoint.
 func (c *Checkpoint) Resume(term uint32, lsn LSN) {
+	if lsn < c.Durable.LSN() {
+		c.Since = c.Durable.Epoch() + 1
+		for table, whole := range c.Whole {
+			c.Whole[table] = Moment{lsn, whole.Micros}
+		}
+	}
 	if !c.Clean || lsn != c.Durable.LSN() {
 		c.Durable = append(slices.Clone(c.Durable), lsn)
 	}
 	c.Term, c.Counter, c.Settled, c.Clean = term, 0, 0, false
+}
+
+// AsOf returns the visible bounds just after the transaction at lsn.
+func (c *Checkpoint) AsOf(lsn LSN) Bounds {
+	bounds := slices.Clone(c.Visible)
+	for i := max(int(c.Since), 1) - 1; i < len(bounds); i++ {
+		bounds[i] = min(bounds[i]-1, lsn) + 1
+	}
+	return bounds
 }
 
 // Clone returns a copy that shares nothing with c.

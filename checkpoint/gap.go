@@ -20,10 +20,15 @@ func Gap(durable LSN, slot Slot) string {
 	case slot.Lost:
 		return "PostgreSQL invalidated the replication slot; see max_slot_wal_keep_size"
 	case slot.Confirmed > durable:
-		return fmt.Sprintf("the slot is at %s, ahead of the archive at %s: it was recreated or advanced, or the archive is an old copy",
+		return fmt.Sprintf("the slot is at %s, ahead of the checkpoint at %s: it was recreated or advanced, or the archive or the relay is an old copy",
 			slot.Confirmed, durable)
 	case durable > slot.Head:
-		return fmt.Sprintf("the source's log ends at %s, before the archive at %s: the source is an old copy", slot.Head, durable)
+		return fmt.Sprintf("the source's log ends at %s, before the checkpoint at %s: the source is an old copy", slot.Head, durable)
 	}
 	return ""
 }
+
+// GapError means that the log cannot be read on from here, and never will be. Only a new start gets past it.
+type GapError struct{ Cause string }
+
+func (e *GapError) Error() string { return e.Cause }

@@ -26,5 +26,8 @@ func ParseLSN(text string) (LSN, error) {
 // no real commit has it.
 func (l LSN) Before() LSN { return l - 1 }
 
+// Between reports whether l came from Before.
+func (l LSN) Between() bool { return l%2 == 1 }
+
 // Behind is how many bytes of log lie between l and a later head.
 func (l LSN) Behind(head LSN) uint64 { return uint64(max(head, l) - l) }

@@ -3,7 +3,6 @@ package sink
 
 import (
 	"context"
-	"slices"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
@@ -53,14 +52,8 @@ func (b *Batch) Rows() bool { return b.size > 0 }
 func (b *Batch) add(epoch checkpoint.Epoch, row *change.Row) {
 	b.Last = row.LSN
 	if len(row.Unchanged) > 0 {
-		kept := *row
-		kept.Unchanged, kept.Base, kept.Values = slices.Clone(row.Unchanged), slices.Clone(row.Base), slices.Clone(row.Values)
-		for i, value := range kept.Values {
-			kept.Values[i] = slices.Clone(value)
-			b.size += len(value) + 32
-		}
-		b.Unfilled = append(b.Unfilled, &kept)
-		b.size += 200
+		kept, size := row.Clone()
+		b.Unfilled, b.size = append(b.Unfilled, kept), b.size+size
 		return
 	}
 	block := b.byShape[row.Shape]

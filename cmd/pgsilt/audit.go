@@ -11,6 +11,7 @@ import (
 
 	"github.com/pgsilt/pgsilt/internal/app"
 	"github.com/pgsilt/pgsilt/internal/audit"
+	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/problem"
 )
 
@@ -50,7 +51,8 @@ func printAudit(w io.Writer, report *audit.Report) {
 	table(w, "RECEIPT\tTIME\tBY\tPARTITION\tBOUNDS\tROWS\tDIGEST\tCHAIN\tARCHIVE", rows)
 	fmt.Fprintln(w)
 	for _, r := range report.Restores {
-		fmt.Fprintf(w, "restored: %s, %s of %s\n", moment(r.Time), problem.Count(r.Rows, "row"), r.Name)
+		what := map[bool]string{false: "restored", true: "lost by the source, and retired again"}[r.Mode == change.RestoreUndone]
+		fmt.Fprintf(w, "%s: %s, %s of %s\n", what, moment(r.Time), problem.Count(r.Rows, "row"), r.Name)
 	}
 	for _, gap := range report.Gaps {
 		fmt.Fprintf(w, "gap: %s, from %s to %s: %s\n", moment(gap.Found), cmp.Or(gap.From, "?"), cmp.Or(gap.To, "?"), gap.Cause)

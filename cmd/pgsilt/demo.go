@@ -122,7 +122,7 @@ func (d *demo) totals(ctx context.Context) error {
 }
 
 func (d *demo) mirror(ctx context.Context) error {
-	if _, err := d.app.RunOnce(ctx); err != nil {
+	if _, err := d.app.RunOnce(ctx, ""); err != nil {
 		return err
 	}
 	return d.totals(ctx)

@@ -78,7 +78,7 @@ held back something that was due.`,
 	cobra.EnableCommandSorting = false
 	root.PersistentFlags().StringVarP(&c.path, "config", "c", config.DefaultFile, "the config `FILE`")
 	root.AddCommand(c.demo(), c.init(), c.check(), c.run(), c.status(), c.verify(), c.retain(), c.query(), c.restore(),
-		c.tasks(), c.lease(), c.audit(), c.teardown())
+		c.tasks(), c.lease(), c.audit(), c.replay(), c.suspend(), c.teardown())
 
 	command, err := root.ExecuteContextC(ctx)
 	var p *problem.Problem

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -12,29 +13,45 @@ import (
 )
 
 func (c *cli) run() *cobra.Command {
-	var once bool
+	var (
+		once, adopt bool
+		role        string
+	)
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Set up, copy, stream, and run the schedules",
 		Long: `Run sets up the publication and the slot, copies each table, and then keeps the
 archive current. It removes rows only from tables whose retention has a schedule.
-A second run waits, and takes over when the first ends.`,
-		Example: "  pgsilt run\n  pgsilt run --once",
+A second run waits, and takes over when the first ends or freezes.`,
+		Example: "  pgsilt run\n  pgsilt run --once\n  pgsilt run --role capture",
 		Args:    cobra.NoArgs,
-		RunE: c.with(func(ctx context.Context, a *app.App, _ []string) error {
-			if !once {
-				return a.Run(ctx)
-			}
-			caught, err := a.RunOnce(ctx)
-			if err != nil {
-				return err
-			}
-			return show(c, caught, len(caught.Troubles) > 0, func(w io.Writer) {
-				lines(w, "not archived: ", caught.Troubles)
-				fmt.Fprintf(w, "The archive of %s is at %s.\n", problem.Count(caught.Tables, "table"), caught.LSN)
-			})
-		}),
 	}
+	cmd.RunE = c.with(func(ctx context.Context, a *app.App, _ []string) error {
+		if err := refuseEmpty(cmd, "role"); err != nil {
+			return err
+		}
+		half := app.Role(strings.ToLower(role))
+		if a.Config.AdoptSource = adopt; !once {
+			return a.Run(ctx, half)
+		}
+		caught, err := a.RunOnce(ctx, half)
+		if err != nil {
+			return err
+		}
+		if half == app.Capture {
+			return show(c, caught, false, func(w io.Writer) { fmt.Fprintf(w, "The relay is at %s.\n", caught.LSN) })
+		}
+		return c.showCaught(caught, "")
+	})
 	cmd.Flags().BoolVar(&once, "once", false, "exit when all that was committed before the start is archived")
+	cmd.Flags().StringVar(&role, "role", "", "with a relay, run only this `HALF`: capture or apply")
+	cmd.Flags().BoolVar(&adopt, "adopt-source", false, "go on with a source that was upgraded, or dumped and restored")
 	return c.waiting(cmd)
+}
+
+func (c *cli) showCaught(caught *app.Caught, more string) error {
+	return show(c, caught, len(caught.Troubles) > 0, func(w io.Writer) {
+		lines(w, "not archived: ", caught.Troubles)
+		fmt.Fprintf(w, "The archive of %s is at %s.\n%s", problem.Count(caught.Tables, "table"), caught.LSN, more)
+	})
 }

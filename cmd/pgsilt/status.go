@@ -5,7 +5,12 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/pgsilt/pgsilt/internal/app"
@@ -19,15 +24,26 @@ func (c *cli) status() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: c.with(func(ctx context.Context, a *app.App, _ []string) error {
 			status, err := a.Status(ctx)
-			if err != nil {
+			if status == nil {
 				return err
 			}
-			return show(c, status, false, func(w io.Writer) {
-				printPipeline(w, status)
-				printTables(w, status.Tables)
-			})
+			return cmp.Or(err, show(c, status, false, func(w io.Writer) {
+				if printPipeline(w, status); err == nil {
+					printTables(w, status.Tables)
+				}
+			}))
 		}),
 	})
+}
+
+func activity(running bool, failure string) string {
+	switch {
+	case running:
+		return "running"
+	case failure != "":
+		return "not running, or waiting to try again"
+	}
+	return "not running"
 }
 
 func printPipeline(w io.Writer, s *app.Status) {
@@ -39,11 +55,24 @@ func printPipeline(w io.Writer, s *app.Status) {
 	field("source", s.Source)
 	field("archive", s.Archive)
 	field("read it", s.Reader)
-	field("pipeline", map[bool]string{true: "running", false: "not running" + map[bool]string{true: ", or waiting to try again"}[s.Error != ""]}[s.Running])
+	field("pipeline", map[bool]string{true: "suspended", false: activity(s.Running, s.Error)}[s.Suspended])
 	field("error", s.Error)
 	if s.LSN != "" {
 		field("lag", fmt.Sprintf("%s, %.1f s (at %s)", size(s.LagBytes), s.LagSeconds, s.LSN))
-		field("WAL held", size(s.WALHeld))
+	}
+	if s.LSN != "" || s.WALHeld > 0 {
+		field("WAL held", walText(s.WAL))
+	}
+	if r := s.Relay; r != nil {
+		field("relay", r.Name)
+		if r.LSN != "" {
+			field("holding", fmt.Sprintf("%s of %s, from %s up to %s", size(r.Bytes), size(r.MaxBytes), moment(r.Oldest), r.LSN))
+		}
+		for _, name := range slices.Sorted(maps.Keys(r.Followers)) {
+			field("kept for", name+", from "+r.Followers[name])
+		}
+		field("capture", activity(r.Capturing, r.Error))
+		field("error", r.Error)
 	}
 	field("waiting", s.Stalled)
 	if s.Gap != "" {
@@ -53,8 +82,27 @@ func printPipeline(w io.Writer, s *app.Status) {
 		if !gap.Mended.IsZero() {
 			field("past gap", moment(gap.Found)+": "+gap.Cause)
 		}
+		for _, lost := range gap.Lost {
+			field("lost", lost)
+		}
 	}
 	fmt.Fprintln(w)
+}
+
+func walText(w app.WAL) string {
+	text := fmt.Sprintf("%s; the log grows by %s/s", size(w.WALHeld), size(w.WALGrowth))
+	switch left := w.WALSecondsLeft; {
+	case w.WALLimitName == "":
+		return text + ", and max_slot_wal_keep_size is unlimited"
+	case left == nil:
+		return fmt.Sprintf("%s, and %s is %s", text, w.WALLimitName, size(w.WALLimit))
+	case *left == 0:
+		return fmt.Sprintf("%s, and %s (%s) is reached", text, w.WALLimitName, size(w.WALLimit))
+	default:
+		now := time.Now()
+		then := now.Add(time.Duration(min(*left, 1e9)) * time.Second)
+		return fmt.Sprintf("%s, so unread it reaches %s (%s) in %s", text, w.WALLimitName, size(w.WALLimit), strings.TrimSpace(humanize.RelTime(now, then, "", "")))
+	}
 }
 
 func printTables(w io.Writer, tables []app.TableStatus) {

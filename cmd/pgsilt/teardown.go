@@ -28,6 +28,8 @@ again and compares every table.`,
 				switch {
 				case result.Kept != "":
 					fmt.Fprintln(w, "Removed the slot and the publications. The control schema stays:", result.Kept)
+				case result.Found && a.Config.Follows():
+					fmt.Fprintln(w, "The relay no longer keeps anything for this pipeline. The archive is untouched.")
 				case result.Found:
 					fmt.Fprintln(w, "Removed the slot, the publications and the control schema. The archive is untouched.")
 				default:

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/pgsilt/pgsilt/capture"
@@ -15,13 +14,12 @@ import (
 	"github.com/pgsilt/pgsilt/internal/config"
 	"github.com/pgsilt/pgsilt/internal/embedded"
 	"github.com/pgsilt/pgsilt/internal/pg"
-	"github.com/pgsilt/pgsilt/internal/pipeline"
 	"github.com/pgsilt/pgsilt/internal/preflight"
 	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/progress"
-	"github.com/pgsilt/pgsilt/internal/proof"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
+	"github.com/pgsilt/pgsilt/sink/jetstream"
 )
 
 // DefaultPatience is how long a command waits for a `run` that makes no progress.
@@ -36,6 +34,7 @@ type App struct {
 	db      *pg.DB
 	engine  *embedded.Server
 	archive *clickhouse.Archive
+	relay   *jetstream.Relay
 }
 
 // Close ends all its connections.
@@ -49,9 +48,12 @@ func (a *App) Close() {
 	if a.engine != nil {
 		a.engine.Close()
 	}
+	if a.relay != nil {
+		a.relay.Stop()
+	}
 }
 
-func (a *App) source() capture.Source { return capture.Source{DB: a.db, Name: a.Config.Name} }
+func (a *App) source() capture.Source { return capture.NewSource(a.db, a.Config) }
 
 func (a *App) connect(ctx context.Context, url string) (*pg.DB, error) {
 	return pg.Open(ctx, url, a.Config.LockBudget, a.Config.Copy.Workers)
@@ -60,6 +62,7 @@ func (a *App) connect(ctx context.Context, url string) (*pg.DB, error) {
 func (a *App) openSource(ctx context.Context) (err error) {
 	if a.db == nil {
 		a.db, err = a.connect(ctx, a.Config.Source)
+		a.relay = jetstream.New(a.Config)
 	}
 	return err
 }
@@ -109,40 +112,7 @@ func (a *App) Check(ctx context.Context) (*preflight.Report, error) {
 	if _, err := a.open(ctx); err != nil {
 		return nil, err
 	}
-	return preflight.Check(ctx, a.db, a.archive, a.Config)
-}
-
-// running is the pipeline, kept current by this process or another.
-type running struct {
-	*pipeline.Keeper
-	sides *proof.Sides
-	// scheduled has scheduled tasks take turns, so that many tables do not load the source at once.
-	scheduled sync.Mutex
-}
-
-// start refuses a pipeline that fails the preflight, before anything is changed, and else keeps it current.
-func (a *App) start(ctx context.Context, forever bool) (*running, error) {
-	report, err := a.Check(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if err := report.Err(); err != nil {
-		return nil, err
-	}
-	if err := a.openArchive(ctx, true); err != nil {
-		return nil, err
-	}
-	options := pipeline.Options{Forever: forever, Patience: cmp.Or(a.Patience, DefaultPatience)}
-	if a.engine != nil {
-		options.Revive = a.engine.Ensure
-	}
-	sides := proof.NewSides(a.db, a.archive, a.Config, a.Progress)
-	return &running{Keeper: pipeline.Start(ctx, sides, options), sides: sides}, nil
-}
-
-// stop closes the keeper, and adds its failure to *err unless that already tells of one.
-func (r *running) stop(err *error) {
-	*err = cmp.Or(*err, r.Close())
+	return preflight.Check(ctx, a.db, a.archive, a.relay, a.Config)
 }
 
 // archived returns the archive's state, and needs no source.

@@ -11,6 +11,7 @@ import (
 	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/restore"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
@@ -34,7 +35,7 @@ func (a *App) Restore(ctx context.Context, to string, request restore.Request) (
 	if r.Settle == nil {
 		return r.Run(ctx, request, func() error { return nil })
 	}
-	pipeline, err := a.start(ctx, false)
+	pipeline, err := a.start(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -58,6 +59,10 @@ func (a *App) Restore(ctx context.Context, to string, request restore.Request) (
 		if !slices.ContainsFunc(tables, func(t *schema.Table) bool { return t.InSource() == into }) {
 			return r.Run(ctx, request, pipeline.Close)
 		}
+	}
+	if a.Config.Follows() {
+		return nil, problem.Usage("a pipeline that follows another cannot restore into the mirrored table, as the other archive would double the rows",
+			"restore with the config of "+a.Config.Log()+", or --into a new table")
 	}
 	// The lease keeps retention away, and a second restore from putting back the same rows.
 	var resources []string
@@ -99,7 +104,7 @@ func (a *App) mirrors(ctx context.Context, db *pg.DB, state *clickhouse.State) (
 	if err != nil || entry == nil || entry.Archive != state.Catalog.Archive {
 		return false, err
 	}
-	slot, err := capture.Source{DB: db, Name: a.Config.Name}.Slot(ctx)
+	slot, err := capture.NewSource(db, a.Config).Slot(ctx)
 	if err != nil || slot.Exists && !slot.Foreign {
 		return err == nil, err
 	}

@@ -57,7 +57,7 @@ func (a *App) Retain(ctx context.Context, request RetainRequest) (*Retained, err
 }
 
 func (a *App) execute(ctx context.Context, result *Retained, clock pg.Clock, request RetainRequest) error {
-	r, err := a.start(ctx, false)
+	r, err := a.start(ctx)
 	if err != nil {
 		result.holdAll("the pipeline cannot start")
 		return err

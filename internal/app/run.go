@@ -1,70 +1,179 @@
 package app
 
 import (
+	"cmp"
 	"context"
-	"io"
+	"fmt"
+	"log/slog"
 	"sync"
+	"time"
 
+	"github.com/pgsilt/pgsilt/internal/ledger"
+	"github.com/pgsilt/pgsilt/internal/pipeline"
+	"github.com/pgsilt/pgsilt/internal/preflight"
+	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
 )
 
-// Run mirrors, and runs the schedules, until ctx ends.
-func (a *App) Run(ctx context.Context) error {
-	r, err := a.start(ctx, true)
+// Role is which half of a pipeline with a relay a process runs. The zero value is both.
+type Role string
+
+// The roles.
+const (
+	Capture Role = "capture"
+	Apply   Role = "apply"
+)
+
+// begin checks the role, and guards the source's disk until ctx ends or stop is called.
+func (a *App) begin(ctx context.Context, role Role) (stop func(), err error) {
+	switch {
+	case role != "" && role != Capture && role != Apply:
+		return nil, problem.Usage(fmt.Sprintf("--role cannot be %q", role), "write capture or apply, or leave it out to run both")
+	case role != "" && a.Config.Relay == nil:
+		return nil, problem.Usage("--role needs a relay between the halves", "add `relay: {url: nats://...}` to the config, or leave out --role")
+	case role == Capture && a.Config.Follows():
+		return nil, problem.Usage("a pipeline that follows another captures nothing", "leave out --role")
+	}
+	if err := a.openSource(ctx); err != nil {
+		return nil, err
+	}
+	return pipeline.Guard(ctx, a.source(), a.Config.MaxWALHeld), nil
+}
+
+func (a *App) readyFor(ctx context.Context, role Role) error {
+	if role != Capture {
+		return a.ready(ctx)
+	}
+	report, err := preflight.CheckCapture(ctx, a.db, a.relay, a.Config)
 	if err != nil {
 		return err
 	}
+	return report.Err()
+}
+
+// Run mirrors, and runs the schedules, until ctx ends.
+func (a *App) Run(ctx context.Context, role Role) (err error) {
+	unguard, err := a.begin(ctx, role)
+	if err != nil {
+		return err
+	}
+	defer unguard()
+	var carrier *pipeline.Carrier
+	carry := func() {
+		if carrier == nil && role != Apply {
+			carrier = a.carry(ctx, true)
+		}
+	}
+	defer func() {
+		if carrier != nil {
+			err = cmp.Or(err, carrier.Close())
+		}
+	}()
+	if err := a.awaitReady(ctx, role, carry); err != nil || ctx.Err() != nil {
+		return err
+	}
+	if carry(); role == Capture {
+		return carrier.Wait()
+	}
+	r := a.keep(ctx, carrier, true)
 	var schedules sync.WaitGroup
 	defer schedules.Wait()
-	ctx, stop := context.WithCancel(ctx)
+	scheduling, stop := context.WithCancel(ctx)
 	defer stop()
 	for i := range a.Config.Tables {
 		if entry := &a.Config.Tables[i]; entry.Retention != nil && entry.Retention.Schedule != nil {
-			schedules.Go(func() { a.schedule(ctx, r, entry) })
+			schedules.Go(func() { a.schedule(scheduling, r, entry) })
 		}
 	}
 	return r.Wait()
+}
+
+// awaitReady waits out an archive or a relay that is down, if the pipeline has run before. It calls meanwhile when it has to.
+func (a *App) awaitReady(ctx context.Context, role Role, meanwhile func()) error {
+	entry, err := ledger.Read(ctx, a.db, a.Config.Name)
+	if err != nil {
+		return err
+	}
+	for pause := pipeline.Pauses(); ctx.Err() == nil; {
+		err := a.readyFor(ctx, role)
+		if ctx.Err() != nil {
+			break
+		}
+		if err == nil || entry == nil || problem.Is(err) {
+			return err
+		}
+		wait := pause.NextBackOff()
+		slog.Error("the pipeline cannot start", "cause", err, "retry_in", wait.Round(time.Millisecond))
+		if meanwhile(); role != Capture {
+			_ = ledger.Apply.SetError(ctx, a.db, a.Config.Name, err.Error()) // the source may be what failed
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(wait):
+			if a.engine != nil {
+				_ = a.engine.Ensure(ctx) // the next attempt tells
+			}
+		}
+	}
+	return nil
 }
 
 // Caught is the outcome of RunOnce.
 type Caught struct {
 	Tables int    `json:"tables"`
 	LSN    string `json:"lsn"`
-	// Troubles says which tables, or parts of them, could not be archived.
+	// Troubles says which tables, or parts of them, could not be archived, and which retired rows a gap has turned out to have lost.
 	Troubles []string `json:"troubles"`
 }
 
-// RunOnce returns when all that was committed before it began is archived.
-func (a *App) RunOnce(ctx context.Context) (_ *Caught, err error) {
-	r, err := a.start(ctx, false)
+// RunOnce returns when all that was committed before it began is archived or, for capture, in the relay.
+func (a *App) RunOnce(ctx context.Context, role Role) (_ *Caught, err error) {
+	began := time.Now()
+	unguard, err := a.begin(ctx, role)
 	if err != nil {
 		return nil, err
 	}
+	defer unguard()
+	if err := a.readyFor(ctx, role); err != nil {
+		return nil, err
+	}
+	if role == Capture {
+		return a.captureOnce(ctx)
+	}
+	var carrier *pipeline.Carrier
+	if role != Apply {
+		carrier = a.carry(ctx, false)
+	}
+	r := a.keep(ctx, carrier, false)
 	defer r.stop(&err)
 	state, err := r.Settle(ctx)
 	if err != nil {
 		return nil, err
 	}
-	caught := &Caught{LSN: state.Durable.LSN().String(), Troubles: []string{}}
-	for _, t := range state.Catalog.Tables {
-		if !t.Unlisted {
-			caught.Tables++
-			caught.Troubles = append(caught.Troubles, troubles(state.Catalog, t)...)
-		}
-	}
-	return caught, nil
+	return caught(state, began), nil
 }
 
-// Query runs read-only SQL on the archive. It needs no source.
-func (a *App) Query(ctx context.Context, sql, format string, w io.Writer) error {
-	exists, err := a.startEngine(ctx, false)
-	switch {
-	case err != nil:
-		return err
-	case !exists:
-		return clickhouse.ErrEmpty
-	case a.engine != nil:
-		return clickhouse.Query(ctx, a.engine.ReaderURL(), sql, format, w)
+func caught(state *clickhouse.State, began time.Time) *Caught {
+	c := &Caught{LSN: state.Durable.LSN().String(), Troubles: []string{}}
+	for _, t := range state.Catalog.Tables {
+		if !t.Unlisted {
+			c.Tables++
+			c.Troubles = append(c.Troubles, troubles(state.Catalog, t)...)
+		}
 	}
-	return clickhouse.Query(ctx, a.Config.Archive, sql, format, w)
+	for _, gap := range state.Catalog.Gaps {
+		if gap.Mended.After(began) {
+			c.Troubles = append(c.Troubles, gap.Lost...)
+		}
+	}
+	return c
+}
+
+func (a *App) captureOnce(ctx context.Context) (*Caught, error) {
+	if entry, err := ledger.Read(ctx, a.db, a.Config.Name); entry == nil {
+		return nil, cmp.Or[error](err, problem.New("the pipeline has no archive yet", "start `pgsilt run --role capture` and `pgsilt run --role apply`, or run both in one"))
+	}
+	carrier := a.carry(ctx, false)
+	lsn, err := carrier.CatchUp(ctx)
+	return &Caught{LSN: lsn.String(), Troubles: []string{}}, cmp.Or(carrier.Close(), err)
 }

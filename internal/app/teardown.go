@@ -20,15 +20,9 @@ type TornDown struct {
 
 // Teardown removes the slot, the publications and the control schema. It never touches the archive.
 func (a *App) Teardown(ctx context.Context) (*TornDown, error) {
-	if err := a.openSource(ctx); err != nil {
-		return nil, err
-	}
-	owner, err := ledger.Own(ctx, a.db, a.Config.Name)
+	owner, err := a.own(ctx)
 	if err != nil {
 		return nil, err
-	}
-	if owner == nil {
-		return nil, problem.New("the pipeline "+a.Config.Name+" is running", "stop `pgsilt run` first")
 	}
 	defer owner.Release(ctx)
 	// Without an entry, a slot or a publication of this name is someone else's, unless the archive says otherwise.
@@ -36,8 +30,11 @@ func (a *App) Teardown(ctx context.Context) (*TornDown, error) {
 	if err != nil {
 		return nil, err
 	}
-	state, unreachable := a.open(ctx)
 	result := &TornDown{Found: entry != nil}
+	if a.Config.Follows() {
+		return result, ledger.Forget(ctx, a.db, a.Config.Name)
+	}
+	state, unreachable := a.open(ctx)
 	if entry == nil {
 		if _, foreign := a.gap(ctx, state); state == nil || foreign != nil {
 			return result, nil

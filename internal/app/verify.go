@@ -58,7 +58,7 @@ func (a *App) Verify(ctx context.Context, names []string, repair bool) (_ []*Ver
 	if err != nil {
 		return nil, err
 	}
-	r, err := a.start(ctx, false)
+	r, err := a.start(ctx)
 	if err != nil {
 		return nil, err
 	}

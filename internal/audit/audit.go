@@ -8,12 +8,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/zeebo/xxh3"
-
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/digest"
 	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/progress"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
@@ -32,6 +31,9 @@ type Report struct {
 	// Faults says what does not check out. Notes says what could not be checked.
 	Faults []string `json:"faults"`
 	Notes  []string `json:"notes"`
+
+	// links has the removals so far, by their links.
+	links map[string]change.Ending
 }
 
 // Removal is a receipt with the result of checking it now.
@@ -44,6 +46,7 @@ type Removal struct {
 const (
 	Intact     = "intact"
 	Damaged    = "damaged"
+	Missing    = "missing"
 	Unarchived = "not archived"
 )
 
@@ -75,7 +78,8 @@ func (a *Auditor) Audit(ctx context.Context, name string, t *schema.Table) (*Rep
 		return nil, err
 	}
 	endings = slices.DeleteFunc(endings, func(e change.Ending) bool { return e.Receipt.Table != name && (t == nil || e.Segment.Table != t.ID) })
-	r := &Report{Table: name, Removals: []Removal{}, Restores: []*change.Receipt{}, Gaps: []schema.Gap{}, Unproven: []Unproven{}, Faults: []string{}, Notes: []string{}}
+	r := &Report{Table: name, Removals: []Removal{}, Restores: []*change.Receipt{}, Gaps: []schema.Gap{}, Unproven: []Unproven{}, Faults: []string{}, Notes: []string{},
+		links: map[string]change.Ending{}}
 	checks, err := a.check(ctx, r, t, endings)
 	if err != nil {
 		return nil, err
@@ -85,9 +89,14 @@ func (a *Auditor) Audit(ctx context.Context, name string, t *schema.Table) (*Rep
 		case !receipt.Mode.Removes() && a.within(receipt.Time):
 			r.Restores = append(r.Restores, receipt)
 		case receipt.Mode.Removes():
-			if r.link(receipt); a.within(receipt.Time) {
-				r.Removals = append(r.Removals, Removal{receipt, cmp.Or(checks[receipt], Unarchived)})
+			if a.link(r, e); !a.within(receipt.Time) {
+				continue
 			}
+			if e.Reason == change.Discarded && receipt.Digest != "" && receipt.Rows > 0 {
+				checks[receipt] = Missing
+				r.Faults = append(r.Faults, fmt.Sprintf("receipt %d took %s of %s, which this archive never held", receipt.ID, problem.Count(receipt.Rows, "row"), receipt.Name))
+			}
+			r.Removals = append(r.Removals, Removal{receipt, cmp.Or(checks[receipt], map[bool]string{true: Unarchived, false: Intact}[receipt.Digest == ""])})
 		}
 	}
 	for _, gap := range a.State.Catalog.Gaps {
@@ -104,16 +113,24 @@ func (a *Auditor) Audit(ctx context.Context, name string, t *schema.Table) (*Rep
 }
 
 // link adds a receipt to the chain. The whole chain is checked, whatever the report's period.
-func (r *Report) link(receipt *change.Receipt) {
+func (a *Auditor) link(r *Report, e change.Ending) {
+	receipt := e.Receipt
+	previous, known := r.links[receipt.Previous]
 	switch {
 	case receipt.Link() != receipt.Chain:
 		r.Faults = append(r.Faults, fmt.Sprintf("receipt %d is not what it was when it was written", receipt.ID))
-	case receipt.Previous == "" && r.Head != "":
-		r.Notes = append(r.Notes, fmt.Sprintf("a new chain starts at receipt %d, after a teardown or a new name; the one before ends in %s", receipt.ID, r.Head))
-	case receipt.Previous != r.Head:
+	case receipt.Previous == r.Head:
+	case r.Head == "" && a.State.Catalog.Leader.Archive != "":
+		r.Notes = append(r.Notes, fmt.Sprintf("the receipts before %d are from before this archive began to follow", receipt.ID))
+	case known && slices.ContainsFunc(a.State.Catalog.Gaps, func(g schema.Gap) bool { return uint32(r.links[r.Head].Epoch) < g.Epoch && g.Epoch <= uint32(e.Epoch) }):
+		r.Notes = append(r.Notes, fmt.Sprintf("the source went back in time, so after a gap the chain goes on from receipt %d; the part that was undone ends in %s",
+			previous.Receipt.ID, r.Head))
+	case receipt.Previous == "":
+		r.Notes = append(r.Notes, fmt.Sprintf("a new chain starts at receipt %d, after a teardown, a new name or a recovery; the one before ends in %s", receipt.ID, r.Head))
+	default:
 		r.Faults = append(r.Faults, fmt.Sprintf("the chain is broken before receipt %d: a receipt is missing or was changed", receipt.ID))
 	}
-	r.Head = receipt.Chain
+	r.Head, r.links[receipt.Chain] = receipt.Chain, e
 }
 
 // check reads the removed rows back from the archive, as they were when they were removed.
@@ -145,18 +162,14 @@ func (a *Auditor) compare(ctx context.Context, r *Report, rows clickhouse.Select
 	if !slices.ContainsFunc(receipts, func(receipt *change.Receipt) bool { return a.within(receipt.Time) }) {
 		return nil
 	}
-	var want, got digest.Sum
+	var want digest.Sum
 	for _, receipt := range receipts {
 		sum, _ := digest.Parse(receipt.Digest, receipt.Rows) // one that cannot be read will not match
 		want.Add(sum)
 	}
 	task := a.Progress.Start("checking "+receipts[0].Name, progress.Rows, int64(want.Rows))
 	defer task.Done()
-	err := a.Archive.Rows(ctx, rows, func(tuple []byte) error {
-		task.Add(1)
-		got.Add(digest.Of(xxh3.Hash128(tuple)))
-		return nil
-	})
+	got, err := a.Archive.Sum(ctx, rows, func() { task.Add(1) })
 	result := Intact
 	if got != want {
 		result = Damaged
@@ -175,8 +188,8 @@ func (a *Auditor) CrossCheck(ctx context.Context, db *pg.DB, r *Report) error {
 	for _, removal := range r.Removals {
 		saved[removal.Link()] = true
 	}
-	return ledger.Receipts(ctx, db, a.State.Catalog.Archive, func(receipt *change.Receipt) error {
-		if receipt.Table == r.Table && receipt.Mode.Removes() && a.within(receipt.Time) && !saved[receipt.Link()] {
+	return ledger.Receipts(ctx, db, a.State.Catalog.Signer(), func(receipt *change.Receipt) error {
+		if receipt.Table == r.Table && receipt.Mode.Removes() && a.within(receipt.Time) && !saved[receipt.Link()] && !receipt.Time.Before(a.State.Catalog.Leader.Since) {
 			r.Faults = append(r.Faults, fmt.Sprintf("the source has receipt %d (%s, %d rows), which the archive lacks or has otherwise; "+
 				"if that is only lag, `pgsilt run --once` ends it", receipt.ID, receipt.Name, receipt.Rows))
 		}

@@ -78,7 +78,7 @@ func Describe(ctx context.Context, db *pg.DB, c *config.Config, known *schema.Ca
 		if keys, err = references(ctx, tx, all); err != nil {
 			return err
 		}
-		relations, err = Relations(ctx, tx, c.Name, all)
+		relations, err = Relations(ctx, tx, c.Log(), all)
 		return err
 	})
 	if err != nil {

@@ -27,7 +27,8 @@ SELECT w.oid, w.mod, t.typname,
 	CASE t.typtype WHEN 'e' THEN array(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder)
 	               WHEN 'c' THEN parts.names END,
 	CASE t.typtype WHEN 'e' THEN array(SELECT oid FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) WHEN 'c' THEN parts.numbers END,
-	CASE t.oid WHEN 'money'::regtype THEN scale(1::money::numeric) ELSE w.mod END
+	CASE t.oid WHEN 'money'::regtype THEN scale(1::money::numeric) ELSE w.mod END,
+	CASE WHEN t.typtype IN ('e', 'c') THEN (SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database()) ELSE '' END
 FROM unnest($1::oid[], $2::int4[]) w(oid, mod) JOIN pg_type t USING (oid),
 LATERAL (
 	SELECT array_agg(oid ORDER BY n) AS oids, array_agg(mod ORDER BY n) AS mods, array_agg(name ORDER BY n) AS names,
@@ -56,7 +57,7 @@ func readTypes(ctx context.Context, q pg.Querier, wanted map[typeKey]bool) (map[
 	}
 	partsOf, next := map[typeKey][]typeKey{}, map[typeKey]bool{}
 	rows, _ := q.Query(ctx, typesSQL, oids, mods)
-	_, err := pgx.ForEachRow(rows, []any{&t.OID, &t.Mod, &t.Name, &t.SQL, &t.Kind, &t.Extension, &oids, &mods, &t.Labels, &t.Members, &t.BaseMod}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&t.OID, &t.Mod, &t.Name, &t.SQL, &t.Kind, &t.Extension, &oids, &mods, &t.Labels, &t.Members, &t.BaseMod, &t.Home}, func() error {
 		key := typeKey{t.OID, t.Mod}
 		t.BaseOID, t.BaseSQL = t.OID, t.SQL
 		types[key] = t

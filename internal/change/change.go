@@ -3,6 +3,8 @@
 package change
 
 import (
+	"slices"
+
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
@@ -51,6 +53,17 @@ type Row struct {
 	Base      []byte
 }
 
+// Clone returns a copy that shares only its shape with r, and about how many bytes that takes.
+func (r *Row) Clone() (*Row, int) {
+	clone, size := *r, 200
+	clone.Hash, clone.Unchanged, clone.Base, clone.Values = slices.Clone(r.Hash), slices.Clone(r.Unchanged), slices.Clone(r.Base), slices.Clone(r.Values)
+	for i, value := range clone.Values {
+		clone.Values[i] = slices.Clone(value)
+		size += len(value) + 32
+	}
+	return &clone, size
+}
+
 // Reason is why a segment ended. The words are stored.
 type Reason string
 
@@ -65,7 +78,7 @@ const (
 	Restored Reason = "restored"
 	// Thinned ends nothing. It records the receipt of a deletion of some rows, whose tombstones follow it.
 	Thinned Reason = "thinned"
-	// Discarded records the receipt of a removal from a table that is not archived.
+	// Discarded records the receipt of a removal from a table that is not archived, or a relation that this archive never had.
 	Discarded Reason = "discarded"
 )
 

@@ -36,6 +36,14 @@ func (r *Receipt) Link() string {
 		r.Previous, r.Time.UnixMicro(), r.Mode, r.Table, r.Name, r.Bound, r.Rows, r.Digest)))
 }
 
+// Key identifies it. Ids alone would not do: they start over after a teardown, and go back with the source.
+func (r *Receipt) Key() string { return fmt.Sprint(r.ID, " ", r.Time.UTC().Format(time.RFC3339Nano)) }
+
+// Concerns reports whether it is about the segment's relation. A dump and restore keeps only name and bounds.
+func (r *Receipt) Concerns(s *schema.Segment) bool {
+	return r.OID == s.OID || r.Name == s.Name.String() && r.Bound == s.Bound
+}
+
 // Mode is a way to remove rows, or to put them back. The words are stored.
 type Mode string
 
@@ -50,7 +58,9 @@ const (
 	// Restore puts back rows that stand in a segment, and RestoreKept rows that a tombstone kept.
 	Restore     Mode = "restore"
 	RestoreKept Mode = "restore kept"
+	// RestoreUndone is the archive's own note that the source lost restored rows by going back in time.
+	RestoreUndone Mode = "restore undone"
 )
 
 // Removes reports whether it takes rows out of PostgreSQL.
-func (m Mode) Removes() bool { return m != Restore && m != RestoreKept }
+func (m Mode) Removes() bool { return m != Restore && m != RestoreKept && m != RestoreUndone }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -32,6 +31,22 @@ type Config struct {
 	LockBudget time.Duration
 	Copy       Copy
 	Tables     []Table
+	Relay      *Relay // nil: the archive reads the slot itself
+	// MaxWALHeld is the size in bytes past which the slot is given up, or zero.
+	MaxWALHeld uint64
+	// AdoptSource lets another database take the place of the one that was mirrored. Only the command line sets it.
+	AdoptSource bool
+}
+
+// Follows reports whether the pipeline reads another's relay, and has no slot of its own.
+func (c *Config) Follows() bool { return c.Relay != nil && c.Relay.Follow != "" }
+
+// Log is the name of the slot and the publication that the archive's changes come through.
+func (c *Config) Log() string {
+	if c.Follows() {
+		return c.Relay.Follow
+	}
+	return c.Name
 }
 
 // Copy says how hard the source may be read.
@@ -88,11 +103,7 @@ func Load(path string) (*Config, error) {
 	if len(content) > maxSize {
 		return nil, problem.Usage(path+" is larger than 4 MB", "list whole schemas as schema.*")
 	}
-	config, err := Parse(path, content)
-	if err == nil && !filepath.IsAbs(config.DataDir) {
-		config.DataDir = filepath.Join(filepath.Dir(path), config.DataDir)
-	}
-	return config, err
+	return Parse(path, content)
 }
 
 var pipelineName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,39}$`)
@@ -104,17 +115,16 @@ func Parse(path string, content []byte) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	var relay node
 	r.mapping(root, fields{
-		"source":  func(n node) { c.Source = r.address(n) },
-		"archive": func(n node) { c.Archive = r.address(n) },
-		"name": func(n node) {
-			if c.Name = strings.ToLower(r.text(n)); !pipelineName.MatchString(c.Name) {
-				r.fail(n, "name cannot be the name of a replication slot", "use at most 40 letters, digits and underscores")
-			}
-		},
-		"data_dir":    func(n node) { c.DataDir = r.text(n) },
-		"timezone":    func(n node) { c.Timezone = r.timezone(n) },
-		"lock_budget": func(n node) { c.LockBudget = r.duration(n, 20*time.Millisecond, time.Hour) },
+		"source":       func(n node) { c.Source = r.address(n) },
+		"archive":      func(n node) { c.Archive = r.address(n) },
+		"name":         func(n node) { c.Name = r.pipeline(n) },
+		"relay":        func(n node) { relay, c.Relay = n, r.relay(n) },
+		"max_wal_held": func(n node) { c.MaxWALHeld = r.size(n, 32<<20) },
+		"data_dir":     func(n node) { c.DataDir = r.text(n) },
+		"timezone":     func(n node) { c.Timezone = r.timezone(n) },
+		"lock_budget":  func(n node) { c.LockBudget = r.duration(n, 20*time.Millisecond, time.Hour) },
 		"copy": func(n node) {
 			r.mapping(n, fields{
 				"workers":  func(n node) { c.Copy.Workers = r.integer(n, 1, 64) },
@@ -123,6 +133,9 @@ func Parse(path string, content []byte) (*Config, error) {
 		},
 		"tables": func(n node) { r.list(n, func(n node) { c.Tables = append(c.Tables, r.table(n)) }) },
 	}, "source", "tables")
+	if c.DataDir = r.beside(c.DataDir); c.Relay != nil {
+		r.checkRelay(relay, c)
+	}
 	if len(r.problems) > 0 {
 		return nil, errors.Join(r.problems...)
 	}
@@ -130,6 +143,14 @@ func Parse(path string, content []byte) (*Config, error) {
 	slices.SortStableFunc(r.children, func(a, b Table) int { return strings.Compare(fmt.Sprint(a.Unarchived), fmt.Sprint(b.Unarchived)) })
 	c.Tables = append(c.Tables, r.children...)
 	return c, nil
+}
+
+func (r *reader) pipeline(n node) string {
+	name := strings.ToLower(r.text(n))
+	if !pipelineName.MatchString(name) {
+		r.fail(n, n.key+" cannot be the name of a replication slot", "use at most 40 letters, digits and underscores")
+	}
+	return name
 }
 
 func (r *reader) table(entry node) (t Table) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -111,6 +112,25 @@ func (r *reader) duration(n node, low, high time.Duration) time.Duration {
 		r.invalid(n, text, fix)
 	}
 	return value
+}
+
+// beside resolves a path against the config's folder.
+func (r *reader) beside(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(r.path), path)
+}
+
+var size = regexp.MustCompile(`(?i)^\d{1,6}(\.\d{1,2})? ?[kmgt]i?b$`)
+
+func (r *reader) size(n node, least uint64) uint64 {
+	text := r.text(n)
+	bytes, err := humanize.ParseBytes(text)
+	if err != nil || !size.MatchString(text) || bytes < least {
+		r.invalid(n, text, "write a size with its unit, such as 20GB, of at least "+humanize.IBytes(least))
+	}
+	return bytes
 }
 
 func (r *reader) timezone(n node) string {

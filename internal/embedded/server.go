@@ -1,4 +1,4 @@
-// Package embedded runs a real ClickHouse on loopback, in a second process.
+// Package embedded runs real servers on loopback: ClickHouse in a second process, and NATS in this one.
 //
 // All the commands that use one data folder share one engine. Three file locks
 // arrange that, and the kernel releases each when its holder dies:
@@ -78,7 +78,7 @@ func (s *Server) Ensure(ctx context.Context) error {
 
 func (s *Server) launch(ctx context.Context) error {
 	for _, port := range []int{s.NativePort, s.HTTPPort} {
-		if listening(port) {
+		if listening(address(port)) {
 			return fmt.Errorf("another program has the embedded ClickHouse's port %d; stop it, or change the port in %s",
 				port, filepath.Join(s.dir, AccessFile))
 		}
@@ -124,7 +124,7 @@ func (s *Server) launch(ctx context.Context) error {
 }
 
 func (s *Server) awaitPorts(ctx context.Context, dead func() bool) error {
-	for !listening(s.HTTPPort) { // the later of the two to open
+	for !listening(address(s.HTTPPort)) { // the later of the two to open
 		if dead() {
 			log, _ := os.ReadFile(s.logPath())
 			return fmt.Errorf("the embedded ClickHouse stopped: %s", cmp.Or(string(bytes.TrimSpace(log[:min(len(log), 2000)])), "it was killed; try again"))
@@ -140,8 +140,8 @@ func (s *Server) awaitPorts(ctx context.Context, dead func() bool) error {
 
 func (s *Server) logPath() string { return filepath.Join(s.dir, engineFolder, "engine.log") }
 
-func listening(port int) bool {
-	conn, err := net.DialTimeout("tcp", address(port), time.Second)
+func listening(at string) bool {
+	conn, err := net.DialTimeout("tcp", at, time.Second)
 	return err == nil && conn.Close() == nil
 }
 

@@ -141,7 +141,7 @@ func (w *table) apply() {
 	for oid, s := range w.segments {
 		switch {
 		case present[oid]:
-		case oid == t.OID && s.Layout != 0:
+		case oid == t.OID && oid != 0 && s.Layout != 0:
 			s.State, s.Reason = schema.Replaced, "another table took its name"
 		case s.Open():
 			w.look.release(w.c, s, "someone else dropped or detached it")

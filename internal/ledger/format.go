@@ -3,6 +3,7 @@ package ledger
 // Format is the version of the schema.
 const Format = 1
 
+// A regclass keeps its meaning through a dump and restore, where an oid would not.
 const createSQL = `
 CREATE SCHEMA IF NOT EXISTS pgsilt;
 CREATE TABLE pgsilt.pipelines (
@@ -10,8 +11,16 @@ CREATE TABLE pgsilt.pipelines (
 	format   int NOT NULL,
 	archive  text NOT NULL,
 	term     bigint NOT NULL,
+	log      text NOT NULL,
+	since    timestamptz NOT NULL DEFAULT now(),
 	beat     bigint NOT NULL DEFAULT 0,
-	error    text NOT NULL DEFAULT ''
+	error    text NOT NULL DEFAULT '',
+	released text NOT NULL DEFAULT '',
+	bookmark jsonb NOT NULL DEFAULT '{}',
+	capture_beat  bigint NOT NULL DEFAULT 0,
+	capture_error text NOT NULL DEFAULT '',
+	sample_lsns   pg_lsn[] NOT NULL DEFAULT ARRAY[pg_current_wal_lsn()],
+	sample_times  timestamptz[] NOT NULL DEFAULT ARRAY[now()]
 );
 CREATE TABLE pgsilt.proofs (
 	pipeline   text REFERENCES pgsilt.pipelines ON DELETE CASCADE,
@@ -42,7 +51,7 @@ CREATE INDEX ON pgsilt.removals (table_name, id) WHERE chain <> '';
 CREATE TABLE pgsilt.strays (relation oid NOT NULL);
 CREATE FUNCTION pgsilt.stray() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog AS
 	'BEGIN INSERT INTO pgsilt.strays VALUES (TG_RELID); RETURN NULL; END';
-CREATE TABLE pgsilt.rebuilds (relation oid PRIMARY KEY);
+CREATE TABLE pgsilt.rebuilds (relation regclass PRIMARY KEY);
 CREATE TABLE pgsilt.tasks (
 	id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
 	pipeline   text NOT NULL REFERENCES pgsilt.pipelines ON DELETE CASCADE,
@@ -85,7 +94,7 @@ CREATE TABLE pgsilt.last_uses (
 );
 CREATE TABLE pgsilt.holds (
 	pipeline text REFERENCES pgsilt.pipelines ON DELETE CASCADE,
-	relation oid,
+	relation regclass,
 	until    timestamptz NOT NULL,
 	PRIMARY KEY (pipeline, relation)
 )`

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -25,7 +26,17 @@ func Exists(ctx context.Context, q pg.Querier) (found bool, err error) {
 // Pipeline is a pipeline's entry.
 type Pipeline struct {
 	Archive string
-	Beat    uint64
+	// Since is when it was set up. A teardown took any older receipts.
+	Since time.Time
+	// Released says why pgsilt gave up the slot, if it has made none since.
+	Released string
+	// Apply is about writing the archive, and Capture about filling the relay.
+	Apply, Capture Health
+}
+
+// Health is how one half of a pipeline is doing.
+type Health struct {
+	Beat uint64
 	// Error is why its owner last failed, if it has not recovered since.
 	Error string
 }
@@ -37,7 +48,8 @@ func Read(ctx context.Context, q pg.Querier, name string) (*Pipeline, error) {
 	}
 	var p Pipeline
 	var format int
-	err := q.QueryRow(ctx, `SELECT format, archive, beat, error FROM pgsilt.pipelines WHERE name = $1`, name).Scan(&format, &p.Archive, &p.Beat, &p.Error)
+	err := q.QueryRow(ctx, `SELECT format, archive, since, released, beat, error, capture_beat, capture_error FROM pgsilt.pipelines WHERE name = $1`, name).
+		Scan(&format, &p.Archive, &p.Since, &p.Released, &p.Apply.Beat, &p.Apply.Error, &p.Capture.Beat, &p.Capture.Error)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return nil, nil
@@ -71,7 +83,9 @@ func Unbroken(ctx context.Context, tx pgx.Tx, name string, term uint32) (same bo
 // Enlist creates the schema and the pipeline's entry if need be, and returns a
 // term higher than any before and than floor. Call it on the owner's session:
 // once that is gone, so is the right to a new term.
-func Enlist(ctx context.Context, owner *Owner, archive string, floor uint32) (term uint32, err error) {
+func Enlist(ctx context.Context, owner *Owner, archive, log string, floor uint32) (term uint32, err error) {
+	owner.mu.Lock()
+	defer owner.mu.Unlock()
 	err = pgx.BeginFunc(ctx, owner.conn, func(tx pgx.Tx) error {
 		if err := Create(ctx, tx); err != nil {
 			return err
@@ -80,23 +94,11 @@ func Enlist(ctx context.Context, owner *Owner, archive string, floor uint32) (te
 			return err
 		}
 		return tx.QueryRow(ctx, `
-			INSERT INTO pgsilt.pipelines AS p (name, format, archive, term) VALUES ($1, $2, $3, $4::int8 + 1)
-			ON CONFLICT (name) DO UPDATE SET term = greatest(p.term, $4) + 1 RETURNING term`,
-			owner.name, Format, archive, floor).Scan(&term)
+			INSERT INTO pgsilt.pipelines AS p (name, format, archive, term, log) VALUES ($1, $2, $3, $4::int8 + 1, $5)
+			ON CONFLICT (name) DO UPDATE SET term = greatest(p.term, $4) + 1, log = $5 RETURNING term`,
+			owner.name, Format, archive, floor, log).Scan(&term)
 	})
 	return term, err
-}
-
-// Beat raises the pipeline's count past floor, and returns it.
-func Beat(ctx context.Context, q pg.Querier, name string, floor uint64) (beat uint64, err error) {
-	err = q.QueryRow(ctx, `UPDATE pgsilt.pipelines SET beat = greatest(beat, $2) + 1 WHERE name = $1 RETURNING beat`, name, floor).Scan(&beat)
-	return beat, err
-}
-
-// SetError records why the pipeline's owner failed, or with "" that it works.
-func SetError(ctx context.Context, q pg.Querier, name, text string) error {
-	_, err := q.Exec(ctx, `UPDATE pgsilt.pipelines SET error = $2 WHERE name = $1 AND error <> $2`, name, text)
-	return err
 }
 
 // Forget removes the pipeline's entry and receipts, and the schema with its last pipeline.

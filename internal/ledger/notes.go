@@ -39,15 +39,15 @@ func Rebuilds(ctx context.Context, q pg.Querier) (oids []schema.OID, err error) 
 	if found, err := Exists(ctx, q); !found {
 		return nil, err
 	}
-	err = q.QueryRow(ctx, `SELECT array(SELECT relation FROM pgsilt.rebuilds)`).Scan(&oids)
+	err = q.QueryRow(ctx, `SELECT array(SELECT relation::oid FROM pgsilt.rebuilds)`).Scan(&oids)
 	return oids, err
 }
 
 // SetRebuild adds a relation to Rebuilds, or takes it out.
 func SetRebuild(ctx context.Context, q pg.Querier, oid schema.OID, pending bool) error {
-	sql := `DELETE FROM pgsilt.rebuilds WHERE relation = $1`
+	sql := `DELETE FROM pgsilt.rebuilds WHERE relation = $1::oid`
 	if pending {
-		sql = `INSERT INTO pgsilt.rebuilds VALUES ($1) ON CONFLICT DO NOTHING`
+		sql = `INSERT INTO pgsilt.rebuilds VALUES ($1::oid) ON CONFLICT DO NOTHING`
 	}
 	_, err := q.Exec(ctx, sql, oid)
 	return err

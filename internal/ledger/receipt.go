@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/codec"
@@ -47,13 +48,13 @@ func Trim(ctx context.Context, q pg.Querier, archive string, tables []string) er
 
 // Receipts passes an archive's receipts to each, oldest first. Keys is valid only during the call.
 func Receipts(ctx context.Context, db *pg.DB, archive string, each func(*change.Receipt) error) error {
-	conn, err := db.Acquire(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Release()
+	return db.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return ReceiptsOn(ctx, conn.Conn(), archive, each) })
+}
+
+// ReceiptsOn is Receipts as one session sees them.
+func ReceiptsOn(ctx context.Context, conn *pgx.Conn, archive string, each func(*change.Receipt) error) error {
 	values := make([][]byte, receiptColumns)
-	return pg.CopyOut(ctx, conn.Conn().PgConn(), `SELECT * FROM pgsilt.removals WHERE archive = `+pg.Literal(archive)+` ORDER BY id`,
+	return pg.CopyOut(ctx, conn.PgConn(), `SELECT * FROM pgsilt.removals WHERE archive = `+pg.Literal(archive)+` ORDER BY id`,
 		func(tuple []byte) error {
 			if err := schema.SplitTuple(tuple, values); err != nil {
 				return err
@@ -95,7 +96,7 @@ func Holds(ctx context.Context, q pg.Querier, pipeline string) (map[schema.OID]t
 		oid   schema.OID
 		until time.Time
 	)
-	rows, _ := q.Query(ctx, `SELECT relation, until FROM pgsilt.holds WHERE pipeline = $1 AND until > clock_timestamp()`, pipeline)
+	rows, _ := q.Query(ctx, `SELECT relation::oid, until FROM pgsilt.holds WHERE pipeline = $1 AND until > clock_timestamp()`, pipeline)
 	_, err := pgx.ForEachRow(rows, []any{&oid, &until}, func() error {
 		holds[oid] = until
 		return nil
@@ -113,6 +114,6 @@ func Hold(ctx context.Context, q pg.Querier, pipeline string, relations []schema
 
 // Unhold ends the holds on relations.
 func Unhold(ctx context.Context, q pg.Querier, pipeline string, relations []schema.OID) error {
-	_, err := q.Exec(ctx, `DELETE FROM pgsilt.holds WHERE pipeline = $1 AND relation = ANY ($2)`, pipeline, relations)
+	_, err := q.Exec(ctx, `DELETE FROM pgsilt.holds WHERE pipeline = $1 AND relation::oid = ANY ($2::oid[])`, pipeline, relations)
 	return err
 }

@@ -38,7 +38,7 @@ type applier struct {
 func (a *applier) Write(ctx context.Context, b *sink.Batch) error {
 	a.torn = true
 	if b.Rows() {
-		a.flowing.Store(true)
+		defer a.flowing.Store(true)
 	}
 	a.endings = append(a.endings, b.Endings...)
 	maps.Copy(a.misses, b.Misses)

@@ -1,22 +1,21 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"time"
-
-	"github.com/pgsilt/pgsilt/internal/ledger"
 )
 
 // A source that is put back from a backup soon has as much log as before, and
 // nothing in its slot tells. So while changes flow, a count is raised there, and the archive keeps it.
-const beatEvery = time.Second
+const beatEvery, beatAtLeastEvery = time.Second, time.Minute
 
 func (s *session) beat(ctx context.Context) error {
 	t := s.tracker
 	t.mu.Lock()
 	floor := t.state.Beat
 	t.mu.Unlock()
-	beat, err := ledger.Beat(ctx, s.source.DB, s.source.Name, floor)
+	beat, err := s.half.Beat(ctx, s.source.DB, s.source.Name, floor)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.state.Beat = max(t.state.Beat, beat)
@@ -24,16 +23,14 @@ func (s *session) beat(ctx context.Context) error {
 }
 
 func (s *session) keepBeat(ctx context.Context) error {
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(beatEvery):
-		}
-		if s.applier.flowing.Swap(false) {
-			if err := s.beat(ctx); err != nil {
+	for beaten, passed := time.Now(), s.tracker.Durable(); sleep(ctx, beatEvery) == nil; {
+		// A follower's log can be full of changes that are not for it.
+		if now := s.tracker.Durable(); s.applier.flowing.Swap(false) || time.Since(beaten) > beatAtLeastEvery || passed.Behind(now) > 1<<20 {
+			if err := cmp.Or(s.beat(ctx), s.log.passed(ctx, false)); err != nil {
 				return err
 			}
+			beaten, passed = time.Now(), now
 		}
 	}
+	return nil
 }

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/reconcile"
@@ -27,7 +26,7 @@ const (
 // care does all that the stream does not: it watches the catalog, compares and reconciles.
 func (s *session) care(ctx context.Context) error {
 	s.settle.Store(true)
-	for first := true; ; first = false {
+	for first, prepared := true, time.Now(); ; first = false {
 		settle, from, began := s.settle.Swap(false), s.tracker.Durable(), time.Now()
 		if err := s.watcher.look(ctx); err != nil {
 			return err
@@ -37,13 +36,21 @@ func (s *session) care(ctx context.Context) error {
 			pause = lookEvery // that look included a wait for the stream
 		}
 		if first {
-			if err := ledger.SetError(ctx, s.source.DB, s.source.Name, ""); err != nil {
+			if err := s.recovered(ctx); err != nil {
 				return err
 			}
-			s.healthy = true
 		}
 		if err := s.work(ctx); err != nil {
 			return err
+		}
+		if err := s.auditGaps(ctx); err != nil {
+			return err
+		}
+		if time.Since(prepared) > lookAtLeastEvery { // a former owner that woke may have put older views back
+			if err := s.tracker.Update(ctx, func(*clickhouse.State) { s.tracker.prepared = nil }); err != nil {
+				return err
+			}
+			prepared = time.Now()
 		}
 		if settle {
 			if err := s.tracker.Update(ctx, func(state *clickhouse.State) { state.Settled = from }); err != nil {
@@ -71,13 +78,15 @@ func (s *session) alert(settle bool) {
 
 // work goes on until no segment is due or unchecked.
 func (s *session) work(ctx context.Context) error {
-	reconciler := reconcile.Reconciler{Source: s.source, Sides: s.sides, Owner: s}
+	reconciler := s.reconciler()
 	failures := map[schema.OID]int{}
 	for {
 		state := s.feed.latest()
 		var err error
 		if due := dueSegments(state, failures); len(due) > 0 {
 			err = reconciler.Next(ctx, state, due)
+		} else if gap := state.Catalog.OpenGap(); gap != nil && gap.Rewound {
+			err = reconciler.PairOff(ctx, state)
 		} else if unchecked := state.Catalog.Where(needsCheck(state.Catalog)); len(unchecked) > 0 {
 			err = s.check(ctx)
 		} else if folds := state.Catalog.Where(func(s *schema.Segment) bool { return s.Fold }); len(folds) > 0 {

@@ -1,26 +1,24 @@
 // Package pipeline keeps the archive current. One process at a time owns a
 // pipeline; any other follows the owner's checkpoints, and takes over if it goes.
+// With a relay the pipeline has two halves, each owned by itself: a Carrier and a Keeper.
 package pipeline
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"log/slog"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/pgsilt/pgsilt/capture"
 	"github.com/pgsilt/pgsilt/internal/ledger"
-	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/proof"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
+	"github.com/pgsilt/pgsilt/sink/jetstream"
 )
 
-// Options says how a Keeper bears trouble.
+// Options says how a half is run.
 type Options struct {
 	// Forever makes it try again after any failure, instead of giving up after a few.
 	Forever bool
@@ -28,136 +26,72 @@ type Options struct {
 	Patience time.Duration
 	// Revive, if set, restarts the archive's server if it has died.
 	Revive func(context.Context) error
+	// Relay is nil if the keeper reads the slot itself.
+	Relay *jetstream.Relay
 }
 
-// Keeper runs the pipeline in the background whenever nobody else does.
+// relayPatience is how long the relay may be silent or full. It outlasts a standby's taking over.
+func (o Options) relayPatience() time.Duration { return max(o.Patience, 3*capture.IdleFrameEvery) }
+
+// Keeper writes the archive, whenever nobody else does.
 type Keeper struct {
-	source  capture.Source
+	worker
+	carrier *Carrier
 	sides   *proof.Sides
-	options Options
 	feed    feed
-	owning  atomic.Bool
 	// polled is the latest state that was read from the archive.
 	polled atomic.Pointer[clickhouse.State]
-
-	stop context.CancelFunc
-	done chan struct{}
-	err  error
 }
 
-// Start starts a keeper. Close it.
-func Start(ctx context.Context, sides *proof.Sides, options Options) *Keeper {
-	k := &Keeper{source: capture.Source{DB: sides.DB, Name: sides.Config.Name}, sides: sides, options: options, done: make(chan struct{})}
-	ctx, k.stop = context.WithCancel(ctx)
-	go func() {
-		defer close(k.done)
-		k.err = k.supervise(ctx)
-	}()
+// Start starts a keeper, which shares its fate with a carrier unless that is nil. Close it.
+func Start(ctx context.Context, sides *proof.Sides, carrier *Carrier, options Options) *Keeper {
+	k := &Keeper{worker: worker{source: capture.NewSource(sides.DB, sides.Config), half: ledger.Apply, options: options}, carrier: carrier, sides: sides}
+	k.start(ctx, func(ctx context.Context, spell *spell) error {
+		defer k.feed.set(nil)
+		s := newSession(k, spell)
+		defer s.release()
+		if err := s.open(ctx); err != nil {
+			return err
+		}
+		return s.run(ctx)
+	}, k.abandon)
+	if carrier != nil {
+		go func() {
+			if err := carrier.Wait(); err != nil {
+				k.stop(&interruption{err})
+			}
+		}()
+	}
 	return k
 }
 
 // Streaming reports whether this process owns the pipeline and has set it up.
 func (k *Keeper) Streaming() bool { return k.feed.latest() != nil }
 
-// Wait returns when the keeper's context has ended, or it has given up.
-func (k *Keeper) Wait() error {
-	<-k.done
-	return k.err
-}
+// Close stops the keeper, and then its carrier, in good order.
+func (k *Keeper) Close() error { return cmp.Or(k.worker.Close(), k.closeCarrier()) }
 
-// Close stops the keeper in good order.
-func (k *Keeper) Close() error {
-	k.stop()
-	return k.Wait()
-}
-
-// maxAttempts is how many sessions in a row may fail, unless Forever is set.
-const maxAttempts = 3
-
-func (k *Keeper) supervise(ctx context.Context) error {
-	pause := backoff.NewExponentialBackOff()
-	pause.InitialInterval, pause.MaxInterval = 200*time.Millisecond, 15*time.Second
-	var gap string
-	for failures := 0; ; {
-		healthy, err := k.take(ctx, gap)
-		if ctx.Err() != nil {
-			if errors.Is(err, context.Canceled) {
-				return nil
-			}
-			return err
-		}
-		if healthy && k.options.Forever {
-			pause.Reset()
-		}
-		gap = ""
-		var undecodable *capture.UndecodableError
-		if errors.As(err, &undecodable) {
-			gap = undecodable.Error()
-		}
-		if failures++; !k.options.Forever && (failures == maxAttempts || problem.Is(err)) {
-			return errors.Join(err, k.abandon(ctx))
-		}
-		wait := pause.NextBackOff()
-		slog.Error("the pipeline stopped", "cause", err, "retry_in", wait.Round(time.Millisecond))
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait):
-		}
-		if k.options.Revive != nil && ctx.Err() == nil {
-			if err := k.options.Revive(ctx); err != nil {
-				slog.Error("cannot restart the embedded ClickHouse", "cause", err)
-			}
-		}
+func (k *Keeper) closeCarrier() error {
+	if k.carrier == nil {
+		return nil
 	}
-}
-
-// take waits for the pipeline to be free, and runs one session.
-func (k *Keeper) take(ctx context.Context, gap string) (healthy bool, err error) {
-	var owner *ledger.Owner
-	for waited := false; ; waited = true {
-		if owner, err = ledger.Own(ctx, k.source.DB, k.source.Name); err != nil {
-			return false, err
-		}
-		if owner != nil {
-			break
-		}
-		if !waited && k.options.Forever {
-			slog.Info("another process runs this pipeline; standing by")
-		}
-		select {
-		case <-ctx.Done():
-			return false, ctx.Err()
-		case <-time.After(500 * time.Millisecond):
-		}
-	}
-	k.owning.Store(true)
-	s := newSession(k.source, k.sides, &k.feed, owner)
-	if err = s.open(ctx, gap); err == nil {
-		err = s.run(ctx)
-	}
-	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
-	defer cancel()
-	if err != nil && ctx.Err() == nil {
-		_ = ledger.SetError(last, k.source.DB, k.source.Name, err.Error()) // the source may be what failed
-	}
-	k.feed.set(nil)
-	k.owning.Store(false)
-	owner.Release(last)
-	return s.healthy, err
+	return k.carrier.Close()
 }
 
 // abandon drops the slot of a pipeline that has failed before archiving
 // anything. It would hold the source's log for nothing.
 func (k *Keeper) abandon(ctx context.Context) error {
+	_ = k.closeCarrier() // Close tells of its failure
 	state, err := k.sides.Archive.Load(ctx, nil)
-	if err != nil || state == nil || len(state.Whole) > 0 || slices.ContainsFunc(state.Catalog.Segments, func(s *schema.Segment) bool { return s.Loaded }) {
+	if err != nil || state == nil || k.sides.Config.Follows() || len(state.Whole) > 0 ||
+		slices.ContainsFunc(state.Catalog.Segments, func(s *schema.Segment) bool { return s.Loaded }) {
 		return nil // with the archive out of reach, the slot may be all that has the changes
 	}
 	entry, err := ledger.Read(ctx, k.source.DB, k.source.Name)
 	if err != nil || entry == nil || entry.Archive != state.Catalog.Archive {
 		return err
 	}
-	owner, err := ledger.Own(ctx, k.source.DB, k.source.Name)
+	owner, err := ledger.OwnWhole(ctx, k.source.DB, k.source.Name)
 	if owner == nil {
 		return err
 	}

@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
 	"log/slog"
 	"slices"
 	"time"
 
+	"github.com/pgsilt/pgsilt/capture"
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/evolve"
 	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/preflight"
 	"github.com/pgsilt/pgsilt/internal/schema"
@@ -18,38 +19,39 @@ import (
 )
 
 // open takes over the archive, and sets up whatever is missing on either side.
-// If gap is not "", the log cannot be read on from the checkpoint for that reason.
-func (s *session) open(ctx context.Context, gap string) error {
-	identity, err := s.source.Identify(ctx)
+func (s *session) open(ctx context.Context) error {
+	origin, err := s.source.Origin(ctx)
 	if err != nil {
 		return err
 	}
-	// A former owner that has lost the slot can confirm nothing more, so the state is read after that.
-	if err := s.source.Free(ctx); err != nil {
+	if err := cmp.Or(s.source.Evict(ctx, capture.SnapshotSlots), s.log.claim(ctx)); err != nil {
 		return err
 	}
-	state, err := s.load(ctx, identity)
+	state, err := s.load(ctx, origin.Source)
 	if err != nil {
 		return err
 	}
-	term, err := ledger.Enlist(ctx, s.owner, state.Catalog.Archive, state.Term)
+	term, err := ledger.Enlist(ctx, s.owner, state.Catalog.Archive, s.source.Log, state.Term)
 	if err != nil {
 		return err
 	}
 	s.tracker.state, s.start = *state, state.Durable.LSN()
-	if gap == "" {
-		if gap, err = preflight.Gap(ctx, s.source, state, identity); err != nil {
+	gap := s.gap
+	if open := state.Catalog.OpenGap(); open != nil && s.start.Between() { // the receipts from it were never stored
+		gap = open.Cause
+	}
+	if gap == "" && len(state.Durable) > 0 {
+		if gap, err = s.log.resume(ctx, origin); err != nil {
 			return err
 		}
 	}
 	resume := s.start
 	if gap != "" || len(state.Durable) == 0 {
-		if err := s.restart(ctx, identity, gap); err != nil {
+		if resume, err = s.restart(ctx, origin, gap); err != nil {
 			return err
 		}
-		if resume = s.start; s.bridge {
-			resume = s.start.Before() // leaves room for the receipts from the gap
-		}
+	} else if s.draining != "" {
+		s.record(s.draining, "")
 	}
 	if err := s.beat(ctx); err != nil {
 		return err
@@ -58,7 +60,7 @@ func (s *session) open(ctx context.Context, gap string) error {
 		return err
 	}
 	// Had the lock been lost before that write, a successor might be using the same epoch.
-	return s.owner.Check(ctx)
+	return s.owner.Check()
 }
 
 // load reads the archive, or gives an empty one its identity.
@@ -68,7 +70,7 @@ func (s *session) load(ctx context.Context, identity schema.Source) (*clickhouse
 	if err != nil {
 		return nil, err
 	}
-	if err := preflight.Belongs(ctx, s.source, state, identity); err != nil {
+	if err := preflight.Belongs(ctx, s.source, s.sides.Config, state, identity); err != nil {
 		return nil, err
 	}
 	if state == nil {
@@ -86,46 +88,63 @@ func (s *session) load(ctx context.Context, identity schema.Source) (*clickhouse
 	return state, err
 }
 
-// restart begins at the head of the log with a new slot. The slot comes last:
-// it must be younger than the publications, and it alone can fill the source's disk.
-// A crash on the way leaves no slot, or one ahead of the archive, and so the same gap.
-func (s *session) restart(ctx context.Context, identity schema.Source, gap string) error {
-	state := &s.tracker.state
-	c := state.Catalog
-	if err := s.source.DropSlot(ctx); err != nil {
-		return err
-	}
-	publications, err := s.source.Publications(ctx)
-	if err != nil {
-		return err
-	}
-	if publications == "" || publications != c.Publications {
-		if err := cmp.Or(s.source.DropPublications(ctx), s.source.CreatePublications(ctx)); err != nil {
-			return fmt.Errorf("creating the publication: %w", err)
-		}
-		if c.Publications, err = s.source.Publications(ctx); err != nil {
-			return err
+// restart begins at the head of the log, and returns the checkpoint to do that from. Nothing of it is stored yet.
+func (s *session) restart(ctx context.Context, now capture.Origin, gap string) (_ checkpoint.LSN, err error) {
+	state, c := &s.tracker.state, s.tracker.state.Catalog
+	if !now.Source.SameDatabase(c.Source) {
+		if err := evolve.Adopt(ctx, s.source.DB, s.source.Log, c); err != nil {
+			return 0, err
 		}
 	}
-	if _, err := s.watcher.readPublished(ctx, false); err != nil {
-		return err
+	if s.start, now, err = s.log.renew(ctx); err != nil {
+		return 0, err
 	}
-	if s.start, err = s.source.CreateSlot(ctx); err != nil {
-		return fmt.Errorf("creating the replication slot: %w", err)
+	if err := s.findLeader(ctx); err != nil {
+		return 0, err
 	}
-	c.Source, state.Clean = identity, false
+	c.Source, c.Publications, state.Clean = now.Source, now.Publications, false
 	for _, segment := range c.Segments {
-		segment.Suspect = 0 // the log may have gone back
+		segment.Suspect, segment.Left, segment.Former = 0, min(segment.Left, uint64(s.start)), nil // the log may have gone back
 		segment.Doubt(schema.Stale, 0, "there was a gap in the log")
 	}
-	if s.bridge = len(s.tracker.ended) > 0 || slices.ContainsFunc(c.Segments, func(s *schema.Segment) bool { return s.Loaded }); s.bridge {
-		slog.Warn("there is a gap in the log; retention is held until every table has been compared", "cause", gap)
-		found := schema.Gap{Found: time.Now().UTC(), From: state.Durable.LSN().String(), Cause: gap}
-		if open := c.OpenGap(); open != nil {
-			found, c.Gaps = *open, c.Gaps[:len(c.Gaps)-1]
-		}
-		found.To, found.Epoch = s.start.String(), uint32(state.Durable.Epoch())+1
-		c.Gaps = append(c.Gaps, found)
+	if len(s.tracker.ended) == 0 && len(state.Whole) == 0 && !slices.ContainsFunc(c.Segments, func(s *schema.Segment) bool { return s.Loaded }) {
+		c.Gaps = slices.DeleteFunc(c.Gaps, func(g schema.Gap) bool { return g.Mended.IsZero() })
+		return s.start, nil
 	}
-	return nil
+	slog.Warn("there is a gap in the log; retention is held until every table has been compared", "cause", gap)
+	if s.bridge, s.start, err = s.source.Snapshot(ctx); err != nil {
+		return 0, err
+	}
+	if s.record(gap, s.start.String()); c.Relay.ID != "" {
+		c.Relay.LSN = uint64(s.start)
+	}
+	return s.start.Before(), nil // which leaves room for the receipts from the gap
+}
+
+// record opens a gap, or widens the one that is open. To is "" until it is known where it ends.
+func (s *session) record(cause, to string) {
+	state, c := &s.tracker.state, s.tracker.state.Catalog
+	if c.OpenGap() == nil {
+		c.Gaps = append(c.Gaps, schema.Gap{Found: time.Now().UTC(), Cause: cause})
+	}
+	gap := c.OpenGap()
+	if gap.To == "" {
+		gap.From = state.Durable.LSN().String()
+	}
+	gap.To, gap.Epoch = to, uint32(state.Durable.Epoch())+1
+}
+
+// findLeader has a follower go by the receipts of the pipeline that it follows.
+func (s *session) findLeader(ctx context.Context) error {
+	c := s.tracker.state.Catalog
+	if !s.sides.Config.Follows() {
+		c.Leader = schema.Leader{}
+		return nil
+	}
+	entry, err := ledger.Read(ctx, s.source.DB, s.source.Log)
+	if err != nil || entry == nil || entry.Archive == c.Leader.Archive {
+		return err
+	}
+	c.Leader.Archive = entry.Archive
+	return s.source.DB.QueryRow(ctx, `SELECT now()`).Scan(&c.Leader.Since)
 }

@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"math"
 	"sync/atomic"
@@ -13,40 +12,51 @@ import (
 	"github.com/pgsilt/pgsilt/capture"
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
-	"github.com/pgsilt/pgsilt/internal/ledger"
+	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/proof"
 	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/internal/toast"
 	"github.com/pgsilt/pgsilt/sink"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
 )
 
-// session is one unbroken spell of owning the pipeline. Any error ends it, and
-// the next starts from what the archive has, exactly as after a crash.
+// session is one spell of writing the archive.
 type session struct {
-	source capture.Source
-	sides  *proof.Sides
-	feed   *feed
-	owner  *ledger.Owner
+	*spell
+	sides *proof.Sides
+	feed  *feed
+	log   log
 
 	tracker *tracker
 	watcher *watcher
 	applier *applier
-	// start is where its stream begins, and bridge that a gap lies before it.
+	// start is where its stream begins. If a gap lies before that, bridge is a snapshot there.
 	start  checkpoint.LSN
-	bridge bool
+	bridge *pg.Snapshot
+	// draining is the cause of a gap that lies ahead. The session reads up to it, and does nothing else.
+	draining string
 
 	alerts chan struct{}
 	settle atomic.Bool
-	// healthy means that the stream has reached the head at least once.
-	healthy bool
 }
 
-func newSession(source capture.Source, sides *proof.Sides, f *feed, owner *ledger.Owner) *session {
-	s := &session{source: source, sides: sides, feed: f, owner: owner, alerts: make(chan struct{}, 1)}
-	s.tracker = &tracker{archive: sides.Archive, publish: f.set, ended: map[schema.SegmentID]change.Ending{}}
+func newSession(k *Keeper, spell *spell) *session {
+	s := &session{spell: spell, sides: k.sides, feed: &k.feed, alerts: make(chan struct{}, 1)}
+	s.tracker = &tracker{archive: k.sides.Archive, publish: k.feed.set, ended: map[schema.SegmentID]change.Ending{}}
 	s.watcher = &watcher{session: s, unreadable: map[schema.OID]setback{}}
 	s.applier = &applier{tracker: s.tracker, alert: s.alert, misses: map[schema.SegmentID]sink.Miss{}}
+	s.applier.fills.Filler = toast.Filler{Archive: k.sides.Archive, Misses: s.applier.misses}
+	if s.log = (slotLog{s}); k.options.Relay != nil {
+		s.log = &relayLog{session: s, keeper: k}
+	}
 	return s
+}
+
+// release frees what open has taken.
+func (s *session) release() {
+	if s.log.close(); s.bridge != nil {
+		s.bridge.Close()
+	}
 }
 
 // Update, Shape, Announce and Reach make the session a reconcile.Owner.
@@ -78,67 +88,55 @@ func (s *session) CatchUp(ctx context.Context) (*clickhouse.State, error) {
 // decoderCatalog is the catalog as the decoder uses it.
 type decoderCatalog struct {
 	*tracker
-	refresh func(context.Context) error
+	watcher *watcher
 }
 
-func (c decoderCatalog) Refresh(ctx context.Context) error { return c.refresh(ctx) }
+func (c decoderCatalog) Refresh(ctx context.Context) error { return c.watcher.Refresh(ctx) }
+
+// Stray takes a relation that is still there for one of the leader's other tables.
+func (c decoderCatalog) Stray(ctx context.Context, oid schema.OID) (stray bool, err error) {
+	err = c.watcher.source.DB.QueryRow(ctx, `SELECT NOT ($2 AND EXISTS (SELECT FROM pg_class WHERE oid = $1))`, oid, c.watcher.sides.Config.Follows()).Scan(&stray)
+	return stray, err
+}
 
 // run streams until stop ends, and returns nil if it then stopped in good order.
 func (s *session) run(stop context.Context) error {
-	var xid uint64
-	if err := s.source.DB.QueryRow(stop, `SELECT pg_snapshot_xmax(pg_current_snapshot())::text::int8`).Scan(&xid); err != nil {
+	xid, err := s.source.XID(stop)
+	if err != nil {
 		return err
 	}
 	state := s.feed.latest()
 	s.applier.epoch = state.Durable.Epoch()
 	batcher := sink.NewBatcher(s.applier.epoch, state.Durable.LSN())
-	reader := capture.Reader{
-		Source: s.source, Progress: s.sides.Progress,
-		Durable: func() checkpoint.LSN { return max(s.tracker.Durable(), s.start) },
-		Decoder: capture.NewDecoder(capture.Start{Pipeline: s.source.Name, Archive: state.Catalog.Archive, LSN: s.start, XID: xid},
-			decoderCatalog{s.tracker, s.watcher.Refresh}, batcher),
-	}
+	decoder := capture.NewDecoder(capture.Start{Pipeline: s.source.Name, Archive: state.Catalog.Signer(), LSN: s.start, XID: xid},
+		decoderCatalog{s.tracker, s.watcher}, batcher)
 	slog.Info("streaming", "from", s.start)
 
 	group, ctx := errgroup.WithContext(stop)
-	group.Go(func() error { return s.owner.Watch(ctx) })
 	group.Go(func() error { return batcher.Run(ctx, s.applier) })
-	group.Go(func() error { return s.care(ctx) })
 	group.Go(func() error { return s.keepBeat(ctx) })
 	group.Go(func() error {
-		if s.bridge {
-			if err := reader.Decoder.Bridge(ctx, func(each func(*change.Receipt) error) error { return s.missedReceipts(ctx, each) }); err != nil {
+		if s.bridge != nil {
+			if err := s.cross(ctx, decoder); err != nil {
 				return err
 			}
 		}
-		return reader.Run(ctx)
+		if s.draining == "" {
+			group.Go(func() error { return s.care(ctx) })
+		}
+		return s.log.read(ctx, decoder)
 	})
-	if err := group.Wait(); stop.Err() == nil {
+	if err := group.Wait(); !stopped(stop) {
 		return err
 	}
 	return s.close(context.WithoutCancel(stop))
-}
-
-func (s *session) missedReceipts(ctx context.Context, each func(*change.Receipt) error) error {
-	state := s.feed.latest()
-	saved, err := s.sides.Archive.Receipts(ctx, clickhouse.Durable(&state.Checkpoint))
-	if err != nil {
-		return err
-	}
-	return ledger.Receipts(ctx, s.source.DB, state.Catalog.Archive, func(r *change.Receipt) error {
-		if saved(r) {
-			return nil
-		}
-		slog.Warn("a receipt fell into the gap; `pgsilt audit` shows whether the archive has its rows", "table", r.Name, "mode", r.Mode, "rows", r.Rows)
-		return each(r)
-	})
 }
 
 // close lets the next session go on in the same epoch, and releases the log that is archived.
 func (s *session) close(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	if !s.applier.torn && s.tracker.failed == nil {
+	if !s.applier.torn && s.tracker.failed == nil && s.bridge == nil {
 		if err := s.beat(ctx); err != nil {
 			return err
 		}
@@ -146,8 +144,5 @@ func (s *session) close(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := s.source.Advance(ctx, s.tracker.Durable()); err != nil {
-		return fmt.Errorf("confirming the archive's position: %w", err)
-	}
-	return nil
+	return s.log.passed(ctx, true)
 }

@@ -1,9 +1,7 @@
 package pipeline
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"reflect"
 	"slices"
@@ -61,24 +59,6 @@ func (t *tracker) Edit(edit func(*schema.Catalog)) {
 	t.version.Add(1)
 }
 
-func (t *tracker) Shape(ctx context.Context, id schema.SegmentID) (*schema.Shape, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if s := t.state.Catalog.Segment(id); s != nil {
-		return t.state.Catalog.Shape(s), nil
-	}
-	if _, known := t.ended[id]; !known { // restore can take kept rows out of any segment
-		endings, err := t.archive.Endings(ctx, clickhouse.Durable(&t.state.Checkpoint), change.Truncated, change.Superseded, change.Returned)
-		if err != nil {
-			return nil, err
-		}
-		if i := slices.IndexFunc(endings, func(e change.Ending) bool { return e.Segment.ID == id && e.Shape != nil }); i >= 0 {
-			t.ended[id] = endings[i]
-		}
-	}
-	return t.ended[id].Shape, nil
-}
-
 // Update commits a change to the state.
 func (t *tracker) Update(ctx context.Context, edit func(*clickhouse.State)) error {
 	t.mu.Lock()
@@ -114,7 +94,7 @@ func (t *tracker) write(ctx context.Context) error {
 		return err
 	}
 	t.durable.Store(uint64(s.Durable.LSN()))
-	if encoded != nil && !reflect.DeepEqual(t.prepared, s.Catalog.Tables) {
+	if (encoded != nil || t.prepared == nil) && !reflect.DeepEqual(t.prepared, s.Catalog.Tables) {
 		if err := t.archive.Prepare(ctx, s.Catalog); err != nil {
 			return err
 		}
@@ -153,7 +133,7 @@ func (t *tracker) reveal() {
 		inUse[segment.Layout] = true
 	}
 	if gap := c.OpenGap(); gap != nil {
-		if !t.looked {
+		if !t.looked || gap.Rewound {
 			return
 		}
 		gap.Mended, t.edited = time.Now().UTC(), true
@@ -173,45 +153,4 @@ func (t *tracker) reveal() {
 			}
 		}
 	}
-}
-
-// end applies an ending to the catalog and fills it in. It reports false for a
-// receipt that is not about a segment of this archive.
-func (t *tracker) end(e *change.Ending) bool {
-	if e.Reason == change.Discarded {
-		return true
-	}
-	c := t.state.Catalog
-	s := c.Segment(e.Segment.ID)
-	if old, ok := t.ended[e.Segment.ID]; ok && (e.Reason == change.Returned || e.Reason == change.Restored) {
-		e.Segment = old.Segment
-		return true
-	}
-	if s == nil || e.Receipt != nil && e.Receipt.OID != s.OID {
-		if e.Receipt != nil {
-			slog.Error(fmt.Sprintf("the archive never held %s as it was removed; restore a newer backup of the archive to get its rows", e.Receipt.Name))
-		}
-		return false
-	}
-	table := c.Table(s.Table)
-	if e.Reason == change.Thinned {
-		if layout := table.Layout(s.Layout); !layout.Thinned {
-			layout.Thinned, layout.Keeps, t.edited, t.viewsReady = true, true, true, false
-		}
-		e.Outline(table, s)
-		return true
-	}
-	if e.Describe(table, s); e.Reason == change.Restored {
-		return true
-	}
-	if e.Reason == change.Retired {
-		t.ended[s.ID], table.Layout(s.Layout).Keeps = *e, true
-	}
-	// The successor inherits the segment's state, and any doubt with it.
-	if s.ID = cmp.Or(e.Next, s.ID); e.Next == 0 {
-		c.Remove(s.ID)
-	}
-	t.edited = true
-	t.version.Add(1)
-	return true
 }

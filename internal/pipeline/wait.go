@@ -106,8 +106,8 @@ func (k *Keeper) poll(ctx context.Context) (*clickhouse.State, error) {
 
 func (k *Keeper) stalled(ctx context.Context) error {
 	err := fmt.Errorf("the process that runs the pipeline has made no progress for %s", k.options.Patience)
-	if entry, _ := ledger.Read(ctx, k.source.DB, k.source.Name); entry != nil && entry.Error != "" {
-		return fmt.Errorf("%w; its last error: %s", err, entry.Error)
+	if entry, _ := ledger.Read(ctx, k.source.DB, k.source.Name); entry != nil && cmp.Or(entry.Apply.Error, entry.Capture.Error) != "" {
+		return fmt.Errorf("%w; its last error: %s", err, cmp.Or(entry.Apply.Error, entry.Capture.Error))
 	}
 	if writer := k.source.OldestWriter(ctx); writer != "" {
 		return fmt.Errorf("%w; it may be waiting for %s", err, writer)

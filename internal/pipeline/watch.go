@@ -114,8 +114,13 @@ func (w *watcher) read(ctx context.Context) (look evolve.Look, err error) {
 
 // readPublished is read, after making the changes to the source that it calls for.
 func (w *watcher) readPublished(ctx context.Context, streaming bool) (look evolve.Look, err error) {
+	if streaming {
+		if err := w.source.Unaltered(ctx, w.feed.latest().Catalog.Publications); err != nil {
+			return look, err
+		}
+	}
 	for changed := true; changed; {
-		if look, err = w.read(ctx); err != nil {
+		if look, err = w.read(ctx); err != nil || w.sides.Config.Follows() {
 			return look, err
 		}
 		if changed, err = w.source.ApplyIdentities(ctx, look.Tables); err == nil && !changed {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/pgsilt/pgsilt/capture"
-	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/config"
 	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/schema"
@@ -14,7 +14,7 @@ import (
 
 // Belongs refuses an archive, nil if empty, that is not this source's. Filling
 // an empty one quietly would hide that the retired rows are somewhere else.
-func Belongs(ctx context.Context, source capture.Source, state *clickhouse.State, identity schema.Source) error {
+func Belongs(ctx context.Context, source capture.Source, c *config.Config, state *clickhouse.State, identity schema.Source) error {
 	entry, err := ledger.Read(ctx, source.DB, source.Name)
 	if err != nil {
 		return err
@@ -25,9 +25,14 @@ func Belongs(ctx context.Context, source capture.Source, state *clickhouse.State
 		return problem.New(fmt.Sprintf("the pipeline %s has an archive, but this one is empty", source.Name), fix)
 	case entry != nil && entry.Archive != state.Catalog.Archive:
 		return problem.New(fmt.Sprintf("the pipeline %s has an archive, but this is another one", source.Name), fix)
-	case state != nil && (state.Catalog.Source.System != identity.System || state.Catalog.Source.Database != identity.Database):
-		return problem.New(fmt.Sprintf("this archive mirrors another database than %s", source.DB),
-			"point source at that database, or use another data_dir or ClickHouse database for this one")
+	case state != nil && !state.Catalog.Source.SameDatabase(identity) && !c.AdoptSource:
+		return OtherDatabase("this archive", source)
+	case c.Follows():
+		leader, err := ledger.Read(ctx, source.DB, source.Log)
+		if err == nil && leader == nil {
+			return problem.New(fmt.Sprintf("%s has no pipeline %s to follow", source.DB, source.Log), "run that first, or correct follow under relay")
+		}
+		return err
 	}
 	slot, err := source.Slot(ctx)
 	if err != nil {
@@ -47,45 +52,9 @@ func Belongs(ctx context.Context, source capture.Source, state *clickhouse.State
 	return nil
 }
 
-// Gap says why the log cannot be read on from the archive's checkpoint, or returns "".
-func Gap(ctx context.Context, source capture.Source, state *clickhouse.State, identity schema.Source) (string, error) {
-	if state == nil || len(state.Durable) == 0 {
-		return "", nil
-	}
-	slot, err := source.Slot(ctx)
-	if err != nil {
-		return "", err
-	}
-	entry, err := ledger.Read(ctx, source.DB, source.Name)
-	if err != nil {
-		return "", err
-	}
-	publications, err := source.Publications(ctx)
-	switch gap := checkpoint.Gap(state.Durable.LSN(), slot.Slot); {
-	case err != nil || gap != "":
-		return gap, err
-	case identity.Timeline != state.Catalog.Source.Timeline:
-		return fmt.Sprintf("the source is on timeline %d, not %d: it was promoted or recovered", identity.Timeline, state.Catalog.Source.Timeline), nil
-	case entry != nil && entry.Beat < state.Beat:
-		return "the source is an old copy: it lacks what it had when the archive was last written", nil
-	case publications != state.Catalog.Publications:
-		return "the publication was dropped or altered", nil
-	}
-	return "", nil
-}
-
-// CurrentGap is Gap for a process that may not be the owner. The owner commits
-// before it confirms, so a slot that is merely ahead of an earlier reading is no gap.
-func CurrentGap(ctx context.Context, source capture.Source, archive *clickhouse.Archive, state *clickhouse.State, identity schema.Source) (string, error) {
-	for {
-		gap, err := Gap(ctx, source, state, identity)
-		if err != nil || gap == "" {
-			return "", err
-		}
-		newer, err := archive.Load(ctx, state)
-		if err != nil || newer == nil || newer.Durable.LSN() == state.Durable.LSN() {
-			return gap, err
-		}
-		state = newer
-	}
+// OtherDatabase refuses a source that is not the one that something was filled from.
+func OtherDatabase(what string, source capture.Source) error {
+	return problem.New(fmt.Sprintf("%s mirrors another database than %s", what, source.DB),
+		"if it is the same data after an upgrade or a dump and restore, start once with `pgsilt run --adopt-source`; "+
+			"otherwise point source at that database, or give this one its own archive")
 }

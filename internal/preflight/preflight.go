@@ -10,11 +10,13 @@ import (
 	"github.com/pgsilt/pgsilt/capture"
 	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/config"
+	"github.com/pgsilt/pgsilt/internal/evolve"
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/retention"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
+	"github.com/pgsilt/pgsilt/sink/jetstream"
 )
 
 // Report is what the checks found.
@@ -28,6 +30,9 @@ type Report struct {
 
 	// Gap says why the log cannot be read on from the archive's checkpoint.
 	Gap string `json:"gap,omitempty"`
+
+	// replicates means that the role and the server allow it. adopting means that the archive was filled from another database.
+	replicates, adopting bool
 }
 
 func (r *Report) fail(cause, fix string) { r.Problems = append(r.Problems, problem.New(cause, fix)) }
@@ -53,14 +58,30 @@ func keep(list *[]*problem.Problem, err error) error {
 	return nil
 }
 
-// Check runs every check. The archive is nil if it is embedded and not made yet.
-func Check(ctx context.Context, db *pg.DB, archive *clickhouse.Archive, c *config.Config) (*Report, error) {
+// CheckCapture runs the checks that need no archive. The relay may be nil.
+func CheckCapture(ctx context.Context, db *pg.DB, relay *jetstream.Relay, c *config.Config) (*Report, error) {
 	r := &Report{Problems: []*problem.Problem{}, Troubles: []*problem.Problem{}, Notes: []*problem.Problem{}}
-	source := capture.Source{DB: db, Name: c.Name}
-	replicates, err := r.server(ctx, source)
+	if err := r.server(ctx, capture.NewSource(db, c), c); err != nil || relay == nil {
+		return r, err
+	}
+	stream, err := relay.Open(ctx)
+	if err == nil {
+		stream.Close()
+	} else if errors.Is(err, jetstream.ErrNoStream) && !c.Follows() {
+		return r, nil
+	} else if errors.Is(err, jetstream.ErrNoStream) {
+		err = problem.New("there is no "+relay.String()+" to follow", "run the pipeline "+c.Log()+" with this relay first")
+	}
+	return r, keep(&r.Problems, err)
+}
+
+// Check runs every check. The archive is nil if it is embedded and not made yet.
+func Check(ctx context.Context, db *pg.DB, archive *clickhouse.Archive, relay *jetstream.Relay, c *config.Config) (*Report, error) {
+	r, err := CheckCapture(ctx, db, relay, c)
 	if err != nil {
 		return nil, err
 	}
+	source, replicates := capture.NewSource(db, c), r.replicates
 	var state *clickhouse.State
 	if archive != nil {
 		if err = archive.Check(ctx); err == nil {
@@ -74,19 +95,19 @@ func Check(ctx context.Context, db *pg.DB, archive *clickhouse.Archive, c *confi
 		}
 	}
 	if replicates {
-		if err := keep(&r.Problems, r.pairing(ctx, source, archive, state)); err != nil {
+		if err := keep(&r.Problems, r.pairing(ctx, source, c, archive, state)); err != nil {
 			return nil, err
 		}
 	}
 	return r, r.tables(ctx, db, archive, c, state)
 }
 
-func (r *Report) pairing(ctx context.Context, source capture.Source, archive *clickhouse.Archive, state *clickhouse.State) error {
-	identity, err := source.Identify(ctx)
+func (r *Report) pairing(ctx context.Context, source capture.Source, c *config.Config, archive *clickhouse.Archive, state *clickhouse.State) error {
+	now, err := source.Origin(ctx)
 	if err != nil {
 		return problem.New("cannot open a replication connection: "+pg.Message(err), "allow it in pg_hba.conf, and connect to PostgreSQL's own port")
 	}
-	if err := Belongs(ctx, source, state, identity); err != nil {
+	if err := Belongs(ctx, source, c, state, now.Source); err != nil {
 		if state != nil || archive == nil {
 			return err
 		}
@@ -94,9 +115,10 @@ func (r *Report) pairing(ctx context.Context, source capture.Source, archive *cl
 		if state, _ = archive.Load(ctx, nil); state == nil {
 			return err
 		}
-		return Belongs(ctx, source, state, identity)
+		return Belongs(ctx, source, c, state, now.Source)
 	}
-	if r.Gap, err = CurrentGap(ctx, source, archive, state, identity); r.Gap != "" {
+	r.adopting = state != nil && !state.Catalog.Source.SameDatabase(now.Source)
+	if r.Gap, err = CurrentGap(ctx, source, archive, state, now, c.Relay != nil); r.Gap != "" {
 		r.Notes = append(r.Notes, problem.New("there is a gap in the log: "+r.Gap, "`pgsilt run` mends it by comparing every table"))
 	}
 	return err
@@ -106,6 +128,17 @@ func (r *Report) tables(ctx context.Context, db *pg.DB, archive *clickhouse.Arch
 	known := &schema.Catalog{}
 	if state != nil {
 		known = state.Catalog
+	}
+	if r.adopting {
+		known = known.Clone()
+		if err := evolve.Adopt(ctx, db, c.Log(), known); err != nil {
+			return err
+		}
+		for _, t := range known.Tables {
+			if old := state.Catalog.Table(t.ID); t.OID == 0 && old.OID != 0 && !old.Unlisted && old.Trouble == "" {
+				r.fail(fmt.Sprintf("%s has no table %s, which the archive mirrors", db, t.InSource()), "point source at the upgraded database, once it is restored whole")
+			}
+		}
 	}
 	tables, err := catalog.Describe(ctx, db, c, known)
 	if err != nil {

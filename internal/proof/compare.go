@@ -68,7 +68,7 @@ func (m *Moment) Compare(ctx context.Context, segment *schema.Segment) (*Compari
 
 // relation is the segment's, as the snapshot has it.
 func (m *Moment) relation(ctx context.Context, segment *schema.Segment) (*catalog.Relation, error) {
-	relations, err := catalog.Relations(ctx, m.Snapshot.Conn(), m.sides.Config.Name, []schema.OID{segment.OID})
+	relations, err := catalog.Relations(ctx, m.Snapshot.Conn(), m.sides.Config.Log(), []schema.OID{segment.OID})
 	if err == nil && !Fits(relations[segment.OID], m.State.Catalog, segment) {
 		err = pg.ErrChanged
 	}

@@ -160,7 +160,7 @@ func (s *Sides) Redeem(ctx context.Context, tx pgx.Tx, catchUp CatchUp, claims [
 		return err
 	})
 	group.Go(func() (err error) {
-		if relations, err = catalog.Relations(ctx, tx, s.Config.Name, oids); err != nil {
+		if relations, err = catalog.Relations(ctx, tx, s.Config.Log(), oids); err != nil {
 			return err
 		}
 		return noStrays(ctx, tx, oids)

@@ -135,7 +135,7 @@ func (t *transaction) run(ctx context.Context) error {
 	for _, s := range segments {
 		oids = append(oids, s.OID)
 	}
-	relations, err := catalog.Relations(ctx, t.snapshot.Conn(), t.Source.Name, oids)
+	relations, err := catalog.Relations(ctx, t.snapshot.Conn(), t.Source.Log, oids)
 	if err != nil {
 		return err
 	}

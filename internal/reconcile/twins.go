@@ -14,15 +14,18 @@ import (
 // A row that has left PostgreSQL stays in the archive. If it comes back
 // unchanged, it is there twice until the old one is cancelled.
 
+// withOwnRows is the transaction's cut with what it has written so far.
+func (t *transaction) withOwnRows() clickhouse.Cut {
+	return clickhouse.Cut{Bounds: t.cut.Bounds, Void: slices.DeleteFunc(slices.Clone(t.cut.Void), func(l checkpoint.LSN) bool { return l == t.lsn.Before() })}
+}
+
 // revive does that for a retired relation that has come back.
 func (t *transaction) revive(ctx context.Context, s *schema.Segment) error {
 	shape, err := t.Owner.Shape(ctx, s.Revives)
 	if err != nil || shape == nil || shape.Layout != s.Layout {
 		return err
 	}
-	// The cut takes in this transaction's own rows.
-	cut := clickhouse.Cut{Bounds: t.cut.Bounds, Void: slices.DeleteFunc(slices.Clone(t.cut.Void), func(l checkpoint.LSN) bool { return l == t.lsn.Before() })}
-	return t.Sides.Archive.Revive(ctx, clickhouse.Selection{Shape: shape, Segment: s.Revives, Cut: cut}, []schema.SegmentID{s.ID}, 0, t.reserve)
+	return t.Sides.Archive.Revive(ctx, clickhouse.Selection{Shape: shape, Segment: s.Revives, Cut: t.withOwnRows()}, clickhouse.Again{Segments: []schema.SegmentID{s.ID}}, t.reserve)
 }
 
 // Fold does that for partitions that someone else took out, and whose rows were written
@@ -35,13 +38,9 @@ func (r *Reconciler) Fold(ctx context.Context, state *clickhouse.State, unproven
 	t := &transaction{Reconciler: r, lsn: lsn, time: state.Time}
 	return t.atomically(ctx, state, unproven, func(ctx context.Context) error {
 		for _, s := range t.catalog.Where(func(s *schema.Segment) bool { return s.Fold && slices.Contains(t.segments, s.ID) }) {
-			var others []schema.SegmentID
-			for _, other := range t.catalog.Where(func(o *schema.Segment) bool { return o.Layout == s.Layout && o.Open() }) {
-				others = append(others, other.ID)
-			}
 			old := clickhouse.Selection{Shape: t.catalog.Shape(s), Segment: s.ID, Cut: t.cut}
 			before := t.seq.Load()
-			err := r.Sides.Archive.Revive(ctx, old, others, checkpoint.LSN(s.Left), t.reserve)
+			err := r.Sides.Archive.Revive(ctx, old, clickhouse.Again{Segments: t.open(s.Layout), From: checkpoint.LSN(s.Left)}, t.reserve)
 			if clickhouse.Rejected(err) && t.seq.Load() == before { // such as for lack of memory; nothing is lost
 				slog.Warn("cannot tell whether its rows were written again, so they may show twice", "table", s.Name, "cause", err)
 			} else if err != nil {
@@ -54,4 +53,12 @@ func (r *Reconciler) Fold(ctx context.Context, state *clickhouse.State, unproven
 			s.Fold, s.Left, s.Checked = false, uint64(lsn), t.time // so that no new row cancels two
 		}
 	})
+}
+
+// open lists a layout's open segments.
+func (t *transaction) open(layout schema.LayoutID) (ids []schema.SegmentID) {
+	for _, s := range t.catalog.Where(func(s *schema.Segment) bool { return s.Layout == layout && s.Open() }) {
+		ids = append(ids, s.ID)
+	}
+	return ids
 }

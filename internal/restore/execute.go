@@ -88,7 +88,7 @@ func (r *Restorer) relation(ctx context.Context, tx pgx.Tx, name schema.Name) (*
 	if err := tx.QueryRow(ctx, `SELECT coalesce(to_regclass($1)::oid, 0)`, name.SQL()).Scan(&oid); err != nil {
 		return nil, err
 	}
-	relations, err := catalog.Relations(ctx, tx, r.Config.Name, []schema.OID{oid})
+	relations, err := catalog.Relations(ctx, tx, r.Config.Log(), []schema.OID{oid})
 	return relations[oid], err
 }
 

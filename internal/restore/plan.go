@@ -151,9 +151,7 @@ func (r *Restorer) find(ctx context.Context, text string) (*schema.Table, error)
 func (r *Restorer) cut(ctx context.Context, asOf string) (clickhouse.Cut, error) {
 	cut := clickhouse.Cut{Bounds: slices.Clone(r.State.Visible), Void: r.State.Void}
 	if lsn, err := checkpoint.ParseLSN(asOf); err == nil && strings.Count(asOf, "/") == 1 {
-		for i := range cut.Bounds {
-			cut.Bounds[i] = min(cut.Bounds[i]-1, lsn) + 1
-		}
+		cut.Bounds = r.State.AsOf(lsn)
 		return cut, nil
 	}
 	if asOf == "" {

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"time"
@@ -13,6 +14,25 @@ type Source struct {
 	Timeline int32  `json:"timeline"`
 }
 
+// SameDatabase reports whether the two differ at most in their timeline.
+func (s Source) SameDatabase(other Source) bool {
+	return s.System == other.System && s.Database == other.Database
+}
+
+// Relay says which stretch of a relay the archive follows, and from where on.
+type Relay struct {
+	Seq   uint64 `json:"seq"`
+	ID    string `json:"id"`
+	Epoch uint32 `json:"epoch"`
+	LSN   uint64 `json:"lsn"`
+}
+
+// Leader is the archive whose receipts a follower goes by, from a time on.
+type Leader struct {
+	Archive string    `json:"archive"`
+	Since   time.Time `json:"since"`
+}
+
 // Gap is a stretch of the log that the archive never received.
 type Gap struct {
 	Found  time.Time `json:"found"`
@@ -23,6 +43,12 @@ type Gap struct {
 	From  string `json:"from"`
 	To    string `json:"to"`
 	Cause string `json:"cause"`
+	// Rewound means that the source has removals undone whose rows may show twice, until the repairs are over and they have been paired off.
+	Rewound bool `json:"rewound,omitempty"`
+	// Unaudited has, by table, the time of the oldest removal that fell into it, until the archive has been checked for those rows.
+	// Lost is what that check found. Both are replaced, never changed in place.
+	Unaudited map[string]time.Time `json:"unaudited,omitempty"`
+	Lost      []string             `json:"lost,omitempty"`
 }
 
 // Reconcile says where a reconcile writes.
@@ -36,6 +62,8 @@ type Reconcile struct {
 type Catalog struct {
 	Archive string `json:"archive"` // a random identity, also kept in the source
 	Source  Source `json:"source"`
+	Relay   Relay  `json:"relay,omitzero"`
+	Leader  Leader `json:"leader,omitzero"`
 	// Publications changes if the pipeline's publications are recreated or altered.
 	Publications string     `json:"publications"`
 	Tables       []*Table   `json:"tables"`
@@ -46,6 +74,9 @@ type Catalog struct {
 	LastLayout  LayoutID   `json:"last_layout"`
 	LastSegment SegmentID  `json:"last_segment"`
 }
+
+// Signer is the identity that the receipts for this archive's tables carry.
+func (c *Catalog) Signer() string { return cmp.Or(c.Leader.Archive, c.Archive) }
 
 // Table finds a table by id. Ids count from 1, in order.
 func (c *Catalog) Table(id TableID) *Table { return c.Tables[id-1] }

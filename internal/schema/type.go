@@ -39,6 +39,8 @@ type Type struct {
 	Labels []string `json:"labels,omitempty"`
 	// Members holds what identifies each label through renames: its OID, or its attribute number.
 	Members []uint32 `json:"members,omitempty"`
+	// Home names the database in which those numbers hold. Another can give the same ones to other members.
+	Home string `json:"home,omitempty"`
 }
 
 // Unstreamable reports whether pgoutput fails on the type: it calls the
@@ -62,7 +64,7 @@ func (t Type) Reads(old Type) bool {
 	if t.Kind != old.Kind || !slices.EqualFunc(t.Parts, old.Parts, Type.Reads) {
 		return false
 	}
-	switch same := t.BaseOID == old.BaseOID; {
+	switch same := t.is(old); {
 	case t.Kind == Composite && same:
 		return slices.Equal(t.Members, old.Members)
 	case t.Kind == Composite:
@@ -71,9 +73,11 @@ func (t Type) Reads(old Type) bool {
 	return !slices.ContainsFunc(old.Labels, func(label string) bool { return t.Relabel(old, label) != label })
 }
 
+func (t Type) is(old Type) bool { return t.BaseOID == old.BaseOID && t.Home == old.Home }
+
 // Relabel is what an enum now calls the member that had a label when it was old.
 func (t Type) Relabel(old Type, label string) string {
-	if i := slices.Index(t.Members, old.Members[slices.Index(old.Labels, label)]); i >= 0 && t.BaseOID == old.BaseOID {
+	if i := slices.Index(t.Members, old.Members[slices.Index(old.Labels, label)]); i >= 0 && t.is(old) {
 		return t.Labels[i]
 	}
 	return label

@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"github.com/ClickHouse/ch-go/proto"
+	"github.com/zeebo/xxh3"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/codec"
+	"github.com/pgsilt/pgsilt/internal/digest"
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
 
@@ -144,6 +146,16 @@ func (a *Archive) number(ctx context.Context, sql string) (uint64, error) {
 		return 0, err
 	}
 	return strconv.ParseUint(strings.Join(values, ""), 10, 64)
+}
+
+// Sum is the digest of the selected rows. It calls counted for each.
+func (a *Archive) Sum(ctx context.Context, s Selection, counted func()) (sum digest.Sum, err error) {
+	err = a.Rows(ctx, s, func(tuple []byte) error {
+		counted()
+		sum.Add(digest.Of(xxh3.Hash128(tuple)))
+		return nil
+	})
+	return sum, err
 }
 
 // Count is the number of selected rows.

@@ -8,7 +8,6 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/ClickHouse/ch-go/proto"
 
@@ -38,6 +37,11 @@ type State struct {
 func (s *State) IsWhole(id schema.TableID) bool {
 	_, whole := s.Whole[uint32(id)]
 	return whole
+}
+
+// Stretch is the relay's stretch that the archive follows, or zero.
+func (s *State) Stretch() checkpoint.Stretch {
+	return checkpoint.Stretch{Seq: s.Catalog.Relay.Seq, ID: s.Catalog.Relay.ID}
 }
 
 // Load returns the newest state, or nil if the archive is empty. If previous,
@@ -139,13 +143,13 @@ func (a *Archive) Endings(ctx context.Context, cut Cut, reasons ...change.Reason
 	return endings, err
 }
 
-// Receipts returns a test for whether the archive has a receipt. Ids alone would not do: they start over after a teardown.
+// Receipts returns a test for whether the archive has a receipt.
 func (a *Archive) Receipts(ctx context.Context, cut Cut) (func(*change.Receipt) bool, error) {
 	found, err := texts(ctx, a.t, fmt.Sprintf(`SELECT concat(JSONExtractRaw(record, 'receipt', 'id'), ' ', JSONExtractString(record, 'receipt', 'time'))
 		FROM %s WHERE JSONHas(record, 'receipt') AND %s`, a.stored(endingsTable), cut.condition()))
 	slices.Sort(found)
 	return func(r *change.Receipt) bool {
-		_, saved := slices.BinarySearch(found, fmt.Sprint(r.ID, " ", r.Time.UTC().Format(time.RFC3339Nano)))
+		_, saved := slices.BinarySearch(found, r.Key())
 		return saved
 	}, err
 }

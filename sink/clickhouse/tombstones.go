@@ -18,16 +18,43 @@ func (a *Archive) Vacate(ctx context.Context, s Selection, reserve Reserve) erro
 	return a.bury(ctx, s, a.selection(s, keyOf(layoutOf(s.Shape))), change.Move, reserve)
 }
 
-// Revive cancels those rows of old that were written again, unchanged, to other segments of its layout, from an LSN on.
-func (a *Archive) Revive(ctx context.Context, old Selection, others []schema.SegmentID, from checkpoint.LSN, reserve Reserve) error {
+// Again says which rows may be old ones that were written again.
+type Again struct {
+	Segments []schema.SegmentID
+	// From, if set, takes only those from that LSN on. After, if set, takes only those that reconciles wrote in later epochs.
+	From  checkpoint.LSN
+	After checkpoint.Epoch
+}
+
+// Revive cancels those rows of old that were written again, unchanged, in the same layout.
+func (a *Archive) Revive(ctx context.Context, old Selection, among Again, reserve Reserve) error {
 	block := codec.NewBlock(old.Shape)
 	key, value := names(block.Key()), "sipHash128(toString(tuple("+names(block.Columns())+"))) AS _value"
 	again := fmt.Sprintf(" FROM %s WHERE _segment IN %s AND NOT _replaces AND _lsn >= %d AND %s",
-		a.stored(rowsTable(old.Shape.Layout)), array(others), from, old.Cut.condition())
+		a.stored(rowsTable(old.Shape.Layout)), array(among.Segments), among.From, old.Cut.condition())
+	if among.After != 0 {
+		again += fmt.Sprint(" AND _xid = 0 AND _epoch > ", among.After)
+	}
+	op := change.Return
+	if old.Kept != nil {
+		op = change.Recall
+	}
 	old.keys = fmt.Sprintf("(%s) IN (SELECT %[1]s%s)", key, again)
 	const numbered = "SELECT *, row_number() OVER (PARTITION BY _value) AS _nth FROM (%s)" // so that twins pair off
 	return a.bury(ctx, old, fmt.Sprintf("SELECT * FROM ("+numbered+") WHERE (_value, _nth) IN ("+numbered+")",
-		a.selection(old, "_segment, "+key+", "+value), "SELECT "+value+again), change.Return, reserve)
+		a.selection(old, "_segment, "+key+", "+value), "SELECT "+value+again), op, reserve)
+}
+
+// InsertedAt narrows the selection to the keys that one transaction inserted.
+func (a *Archive) InsertedAt(s Selection, epoch checkpoint.Epoch, lsn checkpoint.LSN) Selection {
+	s.keys = fmt.Sprintf("(%s) IN (SELECT %[1]s FROM %s WHERE _segment = %d AND NOT _replaces AND _epoch = %d AND _lsn = %d)",
+		names(codec.NewBlock(s.Shape).Key()), a.stored(rowsTable(s.Shape.Layout)), s.Segment, epoch, lsn)
+	return s
+}
+
+// Retire appends a tombstone that keeps each selected row.
+func (a *Archive) Retire(ctx context.Context, s Selection, reserve Reserve) error {
+	return a.bury(ctx, s, a.selection(s, keyOf(layoutOf(s.Shape))), change.Retire, reserve)
 }
 
 // bury appends, in the open epoch, a tombstone for each key that a query gives.

@@ -135,9 +135,9 @@ func (a *Archive) views(t *schema.Table) []object {
 	fromState := func(expression string) string {
 		return fmt.Sprintf("(SELECT %s FROM (SELECT argMax(checkpoint, version) AS c FROM %s))", expression, a.stored(stateTable))
 	}
-	marks := fromState("JSONExtract(c, 'Tuple(visible Array(UInt64), void Array(UInt64))')")
+	marks := fromState("JSONExtract(c, 'Tuple(visible Array(UInt64), void Array(UInt64), since UInt32)')")
 	now := fmt.Sprintf("bounds = %s.1, void = %[1]s.2", marks)
-	upTo := fmt.Sprintf("bounds = (SELECT tuple(arrayMap(b -> least(b - 1, %s) + 1, %s.1))).1, void = %[2]s.2", lsnParameter, marks)
+	upTo := fmt.Sprintf("bounds = (SELECT tuple(arrayMap((b, epoch) -> if(epoch < %[2]s.3, b, least(b - 1, %[1]s) + 1), %[2]s.1, arrayEnumerate(%[2]s.1)))).1, void = %[2]s.2", lsnParameter, marks)
 	guard := func(field, limit, message string) string {
 		since := fmt.Sprintf("JSONExtractInt(c, 'whole', '%d', '%s')", t.ID, field)
 		return " AS " + alias + " WHERE " + fromState(fmt.Sprintf("throwIf(%s = 0 OR %[1]s > %s, %s)", since, limit, literal(message))) + " = 0"
@@ -150,7 +150,7 @@ func (a *Archive) views(t *schema.Table) []object {
 		object{a.database, names[0], fmt.Sprintf("SELECT %s FROM %s(%s, until = %s)%s", list, a.stored(present), now, forever, whole)},
 		object{a.database, names[1], fmt.Sprintf("SELECT %s, %s FROM %s(%s)%s", list, extra, a.stored(versions), now, whole)},
 		object{a.database, names[2], fmt.Sprintf("SELECT %s FROM %s(%s, until = %s)%s", list, a.stored(past), upTo, forever,
-			guard("lsn", lsnParameter, tooEarly))},
+			guard("lsn", lsnParameter, tooEarly+"; or the source's LSNs have gone back since, and only a time can name that moment"))},
 		object{a.database, names[3], fmt.Sprintf("SELECT %s FROM %s(%s, until = (SELECT tuple(%s)).1)%s", list, a.stored(past), now, timeParameter,
 			guard("micros", timeParameter, tooEarly))},
 	)

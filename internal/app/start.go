@@ -1,0 +1,74 @@
+package app
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"github.com/pgsilt/pgsilt/internal/ledger"
+	"github.com/pgsilt/pgsilt/internal/pipeline"
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/proof"
+)
+
+// running is the pipeline, kept current by this process or another.
+type running struct {
+	*pipeline.Keeper
+	sides *proof.Sides
+	// scheduled has scheduled tasks take turns, so that many tables do not load the source at once.
+	scheduled sync.Mutex
+}
+
+// start keeps the pipeline current for a command other than run.
+func (a *App) start(ctx context.Context) (*running, error) {
+	if err := a.ready(ctx); err != nil {
+		return nil, err
+	}
+	if suspended, err := a.suspended(ctx); suspended || err != nil {
+		return nil, cmp.Or[error](err, problem.New(ledger.Suspended, "resume it with `pgsilt run`"))
+	}
+	return a.keep(ctx, a.carry(ctx, false), false), nil
+}
+
+func (a *App) suspended(ctx context.Context) (bool, error) {
+	entry, err := ledger.Read(ctx, a.db, a.Config.Log())
+	return entry != nil && entry.Released == ledger.Suspended, err
+}
+
+// ready refuses a pipeline that fails the preflight, before anything is changed.
+func (a *App) ready(ctx context.Context) error {
+	report, err := a.Check(ctx)
+	if err == nil {
+		err = report.Err()
+	}
+	if err != nil {
+		return err
+	}
+	return a.openArchive(ctx, true)
+}
+
+func (a *App) options(forever bool) pipeline.Options {
+	options := pipeline.Options{Forever: forever, Patience: cmp.Or(a.Patience, DefaultPatience), Relay: a.relay}
+	if a.engine != nil {
+		options.Revive = a.engine.Ensure
+	}
+	return options
+}
+
+// carry starts the capture half, or returns nil if the pipeline has none.
+func (a *App) carry(ctx context.Context, forever bool) *pipeline.Carrier {
+	if a.relay == nil || a.Config.Follows() {
+		return nil
+	}
+	return pipeline.Carry(ctx, a.db, a.Config, a.Progress, a.options(forever))
+}
+
+func (a *App) keep(ctx context.Context, carrier *pipeline.Carrier, forever bool) *running {
+	sides := proof.NewSides(a.db, a.archive, a.Config, a.Progress)
+	return &running{Keeper: pipeline.Start(ctx, sides, carrier, a.options(forever)), sides: sides}
+}
+
+// stop closes the keeper, and adds its failure to *err unless that already tells of one.
+func (r *running) stop(err *error) {
+	*err = cmp.Or(*err, r.Close())
+}

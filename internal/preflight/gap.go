@@ -1,0 +1,65 @@
+package preflight
+
+import (
+	"context"
+
+	"github.com/pgsilt/pgsilt/capture"
+	"github.com/pgsilt/pgsilt/internal/ledger"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+	"github.com/pgsilt/pgsilt/sink/jetstream"
+)
+
+// Gap says why the source's log does not go on from the archive's checkpoint, or returns "". With a relay the slot may be ahead of that.
+func Gap(ctx context.Context, source capture.Source, state *clickhouse.State, now capture.Origin, relayed bool) (_ string, err error) {
+	if state == nil || len(state.Durable) == 0 {
+		return "", nil
+	}
+	c := state.Catalog
+	if open := c.OpenGap(); open != nil && open.To == "" {
+		return open.Cause, nil
+	}
+	var slot capture.Slot
+	if !relayed {
+		if slot, err = source.Slot(ctx); err != nil {
+			return "", err
+		}
+	}
+	then := capture.Origin{Source: c.Source, Publications: c.Publications}
+	return source.Gap(ctx, now, capture.Progress{Origin: then, Half: ledger.Apply, LSN: state.Durable.LSN(), Beat: state.Beat}, slot.Confirmed)
+}
+
+// CurrentGap is Gap for a process that may not be the owner. The owner commits
+// before it confirms, so a slot that is merely ahead of an earlier reading is no gap.
+func CurrentGap(ctx context.Context, source capture.Source, archive *clickhouse.Archive, state *clickhouse.State, now capture.Origin, relayed bool) (string, error) {
+	for {
+		gap, err := Gap(ctx, source, state, now, relayed)
+		if err != nil || gap == "" {
+			return "", err
+		}
+		newer, err := archive.Load(ctx, state)
+		if err != nil || newer == nil || newer.Durable.LSN() == state.Durable.LSN() {
+			return gap, err
+		}
+		state = newer
+	}
+}
+
+// Head returns the relay's last message, or nil, and says why the source's log does not go on from that.
+// The slot is read first, as capture confirms only what it has stored.
+func Head(ctx context.Context, source capture.Source, stream *jetstream.Stream) (last *jetstream.Header, gap string, err error) {
+	slot, err := source.Slot(ctx)
+	if err != nil {
+		return nil, "", err
+	}
+	if last, err = stream.Last(ctx); last == nil {
+		return nil, "", err
+	}
+	if slot.Exists && slot.Confirmed == 0 {
+		return last, "the replication slot is being made anew", nil
+	}
+	now, err := source.Origin(ctx)
+	if err == nil {
+		gap, err = source.Gap(ctx, now, last.Progress(), slot.Confirmed)
+	}
+	return last, gap, err
+}

@@ -1,0 +1,129 @@
+package reconcile
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/ledger"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+// A source that goes back in time, by a failover or a recovery, undoes removals
+// and restores. The archive then has receipts that the source lacks.
+
+// undone returns a test for those receipts, and the archive's endings that have any receipt.
+func (r *Reconciler) undone(ctx context.Context, state *clickhouse.State) (func(*change.Receipt) bool, []change.Ending, error) {
+	entry, err := ledger.Read(ctx, r.Source.DB, r.Source.Log)
+	if err != nil || entry == nil {
+		return nil, nil, err
+	}
+	endings, err := r.Sides.Archive.Endings(ctx, clickhouse.Durable(&state.Checkpoint), change.Retired, change.Thinned, change.Returned, change.Restored)
+	if err != nil {
+		return nil, nil, err
+	}
+	held := map[string]bool{}
+	err = ledger.Receipts(ctx, r.Source.DB, state.Catalog.Signer(), func(receipt *change.Receipt) error {
+		held[receipt.Key()] = true
+		return nil
+	})
+	return func(receipt *change.Receipt) bool { return !held[receipt.Key()] && receipt.Time.After(entry.Since) }, endings, err
+}
+
+// KeepRestored retires again the rows whose restore is undone, or a repair would take them for deleted. It writes
+// just before start, the first position after a gap, and calls thinned for each segment concerned. It reports whether any receipt is undone.
+func (r *Reconciler) KeepRestored(ctx context.Context, state *clickhouse.State, start checkpoint.LSN, thinned func(schema.SegmentID)) (rewound bool, err error) {
+	undone, endings, err := r.undone(ctx, state)
+	if err != nil {
+		return false, err
+	}
+	t := &transaction{Reconciler: r, lsn: start, time: time.Now().UTC().Truncate(time.Microsecond), catalog: state.Catalog, cut: clickhouse.Durable(&state.Checkpoint)}
+	t.cut.Bounds = t.cut.Bounds.At(start) // with its own rows, so that none is retired twice
+	t.seq.Store(1 << 39)                  // clear of the receipts from the gap
+	for _, e := range endings {
+		if !undone(e.Receipt) {
+			continue
+		}
+		if rewound = true; e.Reason != change.Returned && e.Reason != change.Restored {
+			continue
+		}
+		for _, s := range t.catalog.Where(func(s *schema.Segment) bool { return s.Table == e.Segment.Table && s.Layout != 0 }) {
+			if kept, err := t.keep(ctx, s, e); err != nil {
+				return false, err
+			} else if kept {
+				thinned(s.ID)
+			}
+		}
+	}
+	return rewound, nil
+}
+
+// keep retires what a restore put into a segment, with a receipt of the archive's own.
+func (t *transaction) keep(ctx context.Context, s *schema.Segment, restore change.Ending) (bool, error) {
+	archive, table := t.Sides.Archive, t.catalog.Table(s.Table)
+	rows := archive.InsertedAt(clickhouse.Selection{Shape: table.Shape(s), Segment: s.ID, Cut: t.cut}, restore.Epoch, restore.LSN)
+	sum, err := archive.Sum(ctx, rows, func() {})
+	if err != nil || sum.Rows == 0 {
+		return false, err
+	}
+	slog.Warn("the source has lost rows that were restored, so the archive keeps them as retired", "table", s.Name, "rows", sum.Rows)
+	ending := change.Ending{Position: t.reserve(1), Reason: change.Thinned, Receipt: &change.Receipt{
+		ID: restore.Receipt.ID, Time: t.time, Mode: change.RestoreUndone, Segment: s.ID, OID: s.OID,
+		Table: table.Name.String(), Name: s.Name.String(), Bound: s.Bound, Rows: sum.Rows, Digest: sum.String(),
+	}}
+	ending.Outline(table, s)
+	if err := archive.Retire(ctx, rows, t.reserve); err != nil {
+		return false, err
+	}
+	return true, archive.End(ctx, t.cut.Bounds.Epoch(), []change.Ending{ending})
+}
+
+// PairOff cancels the retired rows whose removal is undone, and which the repairs after the gap have found again, unchanged.
+func (r *Reconciler) PairOff(ctx context.Context, state *clickhouse.State) error {
+	undone, endings, err := r.undone(ctx, state)
+	if err != nil {
+		return err
+	}
+	lsn, err := r.Source.Mark(ctx, change.Request{})
+	if err != nil {
+		return err
+	}
+	// A restore that fell into a gap may not have cancelled its rows.
+	bridged := map[schema.SegmentID]bool{}
+	for _, e := range endings {
+		bridged[e.Segment.ID] = bridged[e.Segment.ID] || e.Reason == change.Restored && e.LSN.Between()
+	}
+	endings = slices.DeleteFunc(endings, func(e change.Ending) bool { return !undone(e.Receipt) && !bridged[e.Segment.ID] })
+	t := &transaction{Reconciler: r, lsn: lsn, time: state.Time}
+	concerned := state.Catalog.Where(func(s *schema.Segment) bool {
+		return s.Layout != 0 && slices.ContainsFunc(endings, func(e change.Ending) bool { return e.Segment.Table == s.Table })
+	})
+	return t.atomically(ctx, state, concerned, func(ctx context.Context) error {
+		revive := func(e *change.Ending, kept *clickhouse.Kept) error {
+			old := clickhouse.Selection{Shape: e.Shape, Segment: e.Segment.ID, Cut: t.withOwnRows(), Table: t.catalog.Table(e.Segment.Table), Kept: kept}
+			return r.Sides.Archive.Revive(ctx, old, clickhouse.Again{Segments: t.open(e.Segment.Layout), After: e.Epoch}, t.reserve)
+		}
+		for _, e := range endings {
+			if e.Reason == change.Retired {
+				if err := revive(&e, nil); err != nil {
+					return err
+				}
+			}
+		}
+		for _, table := range t.catalog.Tables {
+			for _, run := range clickhouse.Thinnings(table, endings) {
+				if run.Kept.Latest = true; run.LSN.Between() {
+					run.Epoch-- // the repairs came later in the same epoch
+				}
+				if err := revive(&run.Ending, &run.Kept); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	}, func(c *schema.Catalog) { c.OpenGap().Rewound = false })
+}

@@ -1,0 +1,150 @@
+package replay
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/internal/toast"
+	"github.com/pgsilt/pgsilt/sink"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+// window is the change.Receiver of a replay. It gathers consecutive versions of one epoch, and stores those that the archive lacks.
+type window struct {
+	*Replayer
+	ctx    context.Context
+	past   *history
+	result *Result
+	filler toast.Filler
+	// reconciled has each segment's latest reconcile. That has made up for whatever was missing before it.
+	reconciled map[schema.SegmentID]checkpoint.LSN
+
+	epoch checkpoint.Epoch
+	rows  []*change.Row
+	size  int
+	// unsure has the transactions whose versions may not be numbered as they were the first time.
+	unsure map[checkpoint.LSN]bool
+}
+
+func (r *Replayer) newWindow(ctx context.Context, past *history, result *Result) (w *window, err error) {
+	w = &window{Replayer: r, ctx: ctx, past: past, result: result, epoch: checkpoint.Epoch(r.State.Catalog.Relay.Epoch), unsure: map[checkpoint.LSN]bool{},
+		filler: toast.Filler{Archive: r.Archive, Misses: map[schema.SegmentID]sink.Miss{}}}
+	w.reconciled, err = r.Archive.Reconciled(ctx, r.State.Catalog, clickhouse.Durable(&r.State.Checkpoint), w.epoch)
+	return w, err
+}
+
+func (w *window) Row(row *change.Row) error {
+	if row.LSN >= w.State.Durable.LSN() || row.Micros < w.Time.UnixMicro() {
+		return nil
+	}
+	if row.LSN >= w.State.Durable[w.epoch-1] || w.size > sink.MaxBatch {
+		if err := w.flush(); err != nil {
+			return err
+		}
+		for row.LSN >= w.State.Durable[w.epoch-1] {
+			w.epoch++
+		}
+	}
+	kept, size := row.Clone()
+	if kept.Segment = w.past.real(row.Segment); kept.Segment == 0 {
+		w.unsure[row.LSN] = true
+	}
+	w.rows, w.size = append(w.rows, kept), w.size+size
+	return nil
+}
+
+func (w *window) End(e change.Ending) {
+	if e.Next != 0 {
+		w.past.aliases[e.Next] = w.past.next[w.past.real(e.Segment.ID)]
+	}
+}
+
+func (w *window) Miss(_ schema.SegmentID, lsn checkpoint.LSN, _ string) { w.unsure[lsn] = true }
+func (*window) Request(change.Request)                                  {}
+func (w *window) Advance(lsn checkpoint.LSN, _ int64)                   { w.past.reach(lsn) }
+
+func (w *window) flush() error {
+	if len(w.rows) == 0 {
+		return nil
+	}
+	absent, err := w.absent()
+	if err != nil {
+		return err
+	}
+	w.result.Read += uint64(len(w.rows))
+	w.rows, w.size = nil, 0
+	blocks, unfilled := map[*schema.Shape]*sink.Block{}, []*change.Row(nil)
+	for _, row := range absent {
+		switch {
+		case row.LSN < w.reconciled[row.Segment]:
+			w.result.Skipped++
+			continue
+		case w.unsure[row.LSN]:
+			w.result.Skipped++
+		case len(row.Unchanged) > 0:
+			unfilled = append(unfilled, row)
+		default:
+			if blocks[row.Shape] == nil {
+				blocks[row.Shape] = sink.NewBlock(row.Shape)
+			}
+			blocks[row.Shape].Append(w.epoch, row)
+			w.result.Written++
+		}
+		if s := w.State.Catalog.Segment(row.Segment); s != nil && !slices.Contains(w.result.Touched, s.OID) {
+			w.result.Touched = append(w.result.Touched, s.OID)
+		}
+	}
+	for _, block := range blocks {
+		if err := w.Archive.Insert(w.ctx, block); err != nil {
+			return err
+		}
+	}
+	return w.fill(unfilled)
+}
+
+func (w *window) fill(rows []*change.Row) error {
+	cut := clickhouse.Cut{Bounds: w.State.Durable[:w.epoch], Void: w.State.Void}
+	for len(rows) > 0 {
+		some, doubted := rows[:min(len(rows), w.filler.Step())], map[schema.SegmentID]bool{}
+		for id := range w.filler.Misses {
+			doubted[id] = true
+		}
+		before := w.filler.Filled
+		if err := w.filler.Fill(w.ctx, cut, some, doubted); err != nil {
+			return err
+		}
+		filled := w.filler.Filled - before
+		w.result.Written, w.result.Skipped, rows = w.result.Written+filled, w.result.Skipped+uint64(len(some))-filled, rows[len(some):]
+	}
+	return nil
+}
+
+// absent returns the window's versions that the archive lacks. Where it has another in the place of one, the transaction is unsure.
+func (w *window) absent() ([]*change.Row, error) {
+	place := func(row *change.Row) clickhouse.Place {
+		return clickhouse.Place{Epoch: w.epoch, LSN: row.LSN, Seq: row.Seq}
+	}
+	stored := make([]bool, len(w.rows))
+	err := w.Archive.Streamed(w.ctx, w.State.Catalog, place(w.rows[0]), place(w.rows[len(w.rows)-1]), func(at clickhouse.Place, segment schema.SegmentID, op change.Op) {
+		i, found := slices.BinarySearchFunc(w.rows, at, func(row *change.Row, at clickhouse.Place) int {
+			return cmp.Or(cmp.Compare(row.LSN, at.LSN), cmp.Compare(row.Seq, at.Seq))
+		})
+		if found {
+			stored[i] = true
+		}
+		if !found || w.rows[i].Segment != segment || w.rows[i].Op != op {
+			w.unsure[at.LSN] = true
+		}
+	})
+	var absent []*change.Row
+	for i, row := range w.rows {
+		if !stored[i] {
+			absent = append(absent, row)
+		}
+	}
+	return absent, err
+}
