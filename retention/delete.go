@@ -176,7 +176,7 @@ func (d *deletion) prove(ctx context.Context, ids []pg.TID) (_ *wave, err error)
 			return err
 		}
 		going := d.toDelete(d.item, set)
-		return cmp.Or(w.guard.check(ctx, conn, set), d.checkTriggers(ctx, conn, going), d.checkHolds(ctx, conn, going.Leaves()))
+		return cmp.Or(w.guard.check(ctx, conn, set), d.checkTriggers(ctx, conn, going), d.checkHolds(ctx, conn, d.sides.Config.Name, going.Leaves()))
 	})
 	going := d.toDelete(d.item, set)
 	if err == nil {

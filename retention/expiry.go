@@ -147,10 +147,28 @@ func (p *Policy) readTiming(ctx context.Context, n *node) (err error) {
 		return wrong(n.Name.String()+" is partitioned by the integer "+by+", which need not be a time",
 			"if it counts from 1970, add `epoch: seconds` or `epoch: milliseconds`; otherwise set `by:` to its time column")
 	default:
-		t.kind = pgtype.Int8OID
+		if t.kind = pgtype.Int8OID; n.Epoch == 0 {
+			if odd, err := p.notSeconds(ctx, n, t); odd != "" || err != nil {
+				return cmp.Or(err, wrong(fmt.Sprintf("%s has values such as %s, which do not look like seconds since 1970", by, odd),
+					"say what it counts with `epoch:`, or turn it into a time in `by:`, as to_date(day::text, 'YYYYMMDD') does"))
+			}
+		}
 	}
 	n.timing = t
 	return nil
+}
+
+// notSeconds returns one of the values, if some rows all lie before 1974 or after the year 5000 when they are read as seconds.
+func (p *Policy) notSeconds(ctx context.Context, n *node, t *timing) (odd string, err error) {
+	var selects []string
+	for _, top := range n.tops() {
+		selects = append(selects, "SELECT "+t.sql+" FROM "+top+" "+n.alias())
+	}
+	err = p.look(ctx, 0, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, "SELECT CASE WHEN max(v) < 126230400 OR min(v) > 1e11 THEN max(v)::text ELSE '' END FROM ("+
+			strings.Join(selects, " UNION ALL ")+" LIMIT 1000) u(v) ", pgx.QueryExecModeExec).Scan(&odd)
+	})
+	return odd, err
 }
 
 // setExpired writes the condition for a start's rows. A NULL time, or a NULL cutoff, satisfies no comparison.
@@ -189,9 +207,9 @@ func (p *Policy) setExpired(ctx context.Context, n *node) error {
 	if n != root { // the conditions are about the parent
 		e, byParent := root.edges[slices.Index(p.starts, n)], []string{}
 		for _, top := range root.tops() {
-			byParent = append(byParent, fmt.Sprintf("(SELECT min(%s) FROM %s %s WHERE %s)", cutoff, top, root.alias(), e.on(n.alias(), root.alias())))
+			byParent = append(byParent, fmt.Sprintf("SELECT %s FROM %s %s WHERE %s", cutoff, top, root.alias(), e.on(n.alias(), root.alias())))
 		}
-		cutoff = "least(" + strings.Join(byParent, ", ") + ")"
+		cutoff = "(SELECT CASE count(*) WHEN count(v) THEN min(v) END FROM (" + strings.Join(byParent, " UNION ALL ") + ") _parents(v))"
 	}
 	n.expired += " AND " + n.timing.sql + " < " + cutoff
 	return nil

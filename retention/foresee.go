@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -45,29 +46,61 @@ func (p *Policy) foresee(ctx context.Context, pipeline string, items []*Item) er
 		if w != nil && w.obstacle != nil {
 			item.Hold(w.obstacle.Line())
 		}
-		if item.Verdict == Due && !item.leftover && time.Now().Before(until) && (w == nil || w.referenced || len(p.nodes) > 1) {
-			err = p.preview(ctx, item)
+		if item.Verdict == Due && !item.leftover && time.Now().Before(until) && (w == nil || w.referenced || len(p.downward()) > 0 || p.Block.ChildFirst) {
+			err = p.preview(ctx, pipeline, item)
 		}
-		p.noteUnarchived(item)
+		p.noteOthers(item)
 	}
 	return err
 }
 
-func (p *Policy) noteUnarchived(item *Item) {
+// noteOthers says what a due item means for the policy's tables that the user may not expect.
+func (p *Policy) noteOthers(item *Item) {
+	if item.Verdict != Due {
+		return
+	}
 	for _, n := range p.nodes {
-		if item.Verdict == Due && n.Config.Unarchived && (!item.leftover || n.Table == item.Leaf.Table) {
+		own := n.Table == item.Leaf.Table
+		if n.Config.Unarchived && (own || !item.leftover) {
 			item.Reason += "; " + n.Name.String() + " has `archive: false`, so its rows go without proof and for good"
+		}
+		if n != p.nodes[0] && n.Config.Retention != nil && !item.leftover {
+			item.Reason += "; the retention block of " + n.Name.String() + " does not keep its rows that go with them"
+		}
+		if !own && n.Mode == change.Rebuild && !item.leftover {
+			item.Reason += "; " + n.Name.String() + " is rebuilt too, under a long lock"
+		}
+	}
+	if n := p.node(item.Leaf.Table); p.Block.ChildFirst && item.Expired == item.Rows && item.span.past && n.divides(item.Leaf) && !item.leftover && n.sweeps() {
+		item.Reason += "; once empty, it goes by " + string(n.whole())
+	}
+}
+
+// NoteLimit says, in a plan, which due items one run would not get to.
+func (p *Policy) NoteLimit(items []*Item, asked int) {
+	limit, note := p.limit(asked)
+	for _, item := range items {
+		if item.Verdict == Due && !item.leftover {
+			if limit--; limit < 0 {
+				item.Reason += note
+			}
 		}
 	}
 }
 
+// limit is the most segments that a run works on, and what to say of the others.
+func (p *Policy) limit(asked int) (int, string) {
+	limit := min(cmp.Or(asked, math.MaxInt), cmp.Or(p.Block.MaxSegments, math.MaxInt))
+	return limit, "; left for another run by " + map[bool]string{true: "--limit", false: "max_segments"}[limit == asked]
+}
+
 // preview tries some of an item's rows against what is outside the policy.
-func (p *Policy) preview(ctx context.Context, item *Item) error {
+func (p *Policy) preview(ctx context.Context, pipeline string, item *Item) error {
 	n, linedUp := p.node(item.Leaf.Table), proof.Set(nil)
 	err := p.look(ctx, planLimit, func(ctx context.Context, conn *pgx.Conn) (err error) {
 		if item.Whole() {
 			if linedUp, err = p.lineUp(ctx, conn, item.Leaf); err != nil || linedUp != nil {
-				return cmp.Or(err, p.guardAll(ctx, conn, linedUp))
+				return cmp.Or(err, p.guardAll(ctx, conn, linedUp), p.checkHolds(ctx, conn, pipeline, linedUp.Leaves()))
 			}
 		}
 		rows := proof.Set{}
@@ -77,7 +110,7 @@ func (p *Policy) preview(ctx context.Context, item *Item) error {
 		if rows, err = p.entities(ctx, conn, rows, false); err != nil {
 			return err
 		}
-		return cmp.Or(p.guardAll(ctx, conn, rows), p.checkTriggers(ctx, conn, p.toDelete(item, rows)))
+		return cmp.Or(p.guardAll(ctx, conn, rows), p.checkTriggers(ctx, conn, p.toDelete(item, rows)), p.checkHolds(ctx, conn, pipeline, rows.Leaves()))
 	})
 	var refusal *proof.Refusal
 	switch refused := errors.As(err, &refusal); {
@@ -99,7 +132,7 @@ func (p *Policy) preview(ctx context.Context, item *Item) error {
 		item.Reason += "; its children do not line up, so their rows are deleted first"
 	case item.Whole():
 		item.Reason += "; its children do not line up, so its rows are first deleted together with theirs"
-	case len(p.nodes) > 1 && !p.Block.ChildFirst:
+	case len(p.downward()) > 0 && !p.Block.ChildFirst:
 		item.Reason += "; their children go with them"
 	}
 	hints, err := p.unindexed(ctx, n, item.Leaf)

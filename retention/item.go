@@ -26,8 +26,10 @@ type Item struct {
 	Table     string `json:"table"`
 	Partition string `json:"partition"`
 	// Rows is the planner's estimate, or -1, until something has counted them. Expired is how many go, or have gone.
-	Rows    int64       `json:"rows"`
-	Expired int64       `json:"expired_rows"`
+	Rows    int64 `json:"rows"`
+	Expired int64 `json:"expired_rows"`
+	// Removed is how many have gone in this run, even if it was then held.
+	Removed int64       `json:"removed_rows"`
 	Bytes   int64       `json:"bytes"`
 	Verdict Verdict     `json:"verdict"`
 	Action  change.Mode `json:"action,omitempty"`

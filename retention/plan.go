@@ -67,7 +67,7 @@ func (p *Policy) NextExpiry(ctx context.Context) (string, error) {
 	due := 0
 	for _, item := range items {
 		switch {
-		case item.span.past && (item.Rows != 0 || p.starts[0].whole() == change.Drop || p.starts[0].whole() == change.Detach):
+		case item.span.past && (item.Rows != 0 || p.starts[0].sweeps()):
 			due++
 		case !item.span.past && due == 0 && !item.span.end.IsZero():
 			return fmt.Sprintf("%s in about %s", item.Leaf.Name.Table, p.timeLeft(item)), err
@@ -167,7 +167,7 @@ func (p *Policy) judge(ctx context.Context, n *node, item *Item) error {
 
 // sure reports whether the bounds alone show that all of a leaf's rows have expired.
 func (p *Policy) sure(s span) bool {
-	return s.dead && s.certain && p.Block.Where == "" && p.Block.Keep != ""
+	return s.dead && s.certain && p.Block.Where == "" && p.Block.Keep != "" && !p.shares
 }
 
 func stayers(n *node, count int64) *proof.Refusal {
@@ -225,7 +225,7 @@ func (p *Policy) count(ctx context.Context, n *node, item *Item) (bool, error) {
 func (p *Policy) leftovers(ctx context.Context) (found []*Item, err error) {
 	pending, err := ledger.Rebuilds(ctx, p.db)
 	for _, n := range slices.Backward(p.nodes) {
-		sweeps := (n != p.nodes[0] || p.Block.ChildFirst) && (n.whole() == change.Drop || n.whole() == change.Detach)
+		sweeps := (n != p.nodes[0] || p.Block.ChildFirst) && n.sweeps()
 		if err != nil || !sweeps && n.Mode != change.Rebuild {
 			continue
 		}

@@ -26,6 +26,8 @@ type Policy struct {
 	nodes []*node
 	// starts lists those whose rows expire by their own times.
 	starts []*node
+	// shares means that a row can belong to two entities.
+	shares bool
 	cutoffs
 }
 
@@ -83,6 +85,7 @@ func NewPolicy(ctx context.Context, db *pg.DB, t *catalog.Table, all []*catalog.
 			return nil, err
 		}
 	}
+	p.spareShared()
 	return p, p.checkModes()
 }
 
@@ -231,3 +234,6 @@ func (n *node) whole() change.Mode {
 		return change.Drop
 	}
 }
+
+// sweeps reports whether its leaves are taken out once they are empty.
+func (n *node) sweeps() bool { return n.whole() == change.Drop || n.whole() == change.Detach }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"slices"
 
 	"github.com/pgsilt/pgsilt/internal/catalog"
@@ -45,13 +44,14 @@ func (p *Policy) Execute(ctx context.Context, e Execution, plan []*Item) ([]*Ite
 	sides := *e.Sides
 	sides.DB = p.db
 	r := &run{Policy: p, Execution: e, sides: &sides, items: plan, removed: map[*catalog.Leaf]int64{}}
-	limit, worked := min(cmp.Or(e.Limit, math.MaxInt), cmp.Or(p.Block.MaxSegments, math.MaxInt)), 0
+	limit, beyond := p.limit(e.Limit)
+	worked := 0
 	for _, item := range plan {
 		if item.Verdict != Due || item.leftover {
 			continue
 		}
 		if worked == limit {
-			item.Reason += "; left for another run by " + map[bool]string{true: "--limit", false: "max_segments"}[limit == e.Limit]
+			item.Reason += beyond
 			continue
 		}
 		if err := r.work(ctx, item); err != nil {
@@ -177,6 +177,7 @@ func evidence(leaf *catalog.Leaf) string {
 func (r *run) gone(ctx context.Context, leaf *catalog.Leaf, receipt *change.Receipt) error {
 	item, rows := r.result(leaf), int64(receipt.Rows)
 	r.removed[leaf] += rows
+	item.Removed += rows
 	item.Verdict = map[change.Mode]Verdict{change.Drop: Dropped, change.Detach: Detached, change.Truncate: Truncated}[receipt.Mode]
 	item.Action, item.Receipt, item.Rows, item.Expired = receipt.Mode, receipt, r.removed[leaf], r.removed[leaf]
 	item.Bytes, item.Returned, item.Reusable, item.Reason = receipt.Bytes, receipt.Bytes, 0, evidence(leaf)
@@ -204,6 +205,7 @@ func (r *run) thinned(ctx context.Context, deleted map[*catalog.Leaf]int64) erro
 			}
 		}
 		r.removed[leaf] += rows
+		item.Removed += rows
 		item.Expired, item.Reason = r.removed[leaf], fmt.Sprintf("deleted %s; %s", problem.Count(r.removed[leaf], "row"), evidence(leaf))
 		item.Reusable = int64(float64(item.Bytes) * float64(item.Expired) / float64(max(item.Rows, item.Expired)))
 		if item.Verdict != Due { // one that is due stays so until its own work has ended

@@ -161,7 +161,7 @@ func (r *run) remove(ctx context.Context, item *Item, leaves []*catalog.Leaf, cl
 		return nil, err
 	}
 	err = r.db.Locked(ctx, locks, func(ctx context.Context, tx pgx.Tx) (err error) {
-		if err := r.checkHolds(ctx, tx, leaves); err != nil {
+		if err := r.checkHolds(ctx, tx, r.sides.Config.Name, leaves); err != nil {
 			return err
 		}
 		if receipts, err = r.sides.Redeem(ctx, tx, r.CatchUp, claims); err != nil {
@@ -208,11 +208,11 @@ func (p *Policy) script(ctx context.Context, leaves []*catalog.Leaf) (locks []pg
 	return locks, strings.Join(statements, "; "), nil
 }
 
-func (r *run) checkHolds(ctx context.Context, q pg.Querier, leaves []*catalog.Leaf) error {
-	holds, err := ledger.Holds(ctx, q, r.sides.Config.Name)
+func (p *Policy) checkHolds(ctx context.Context, q pg.Querier, pipeline string, leaves []*catalog.Leaf) error {
+	holds, err := ledger.Holds(ctx, q, pipeline)
 	for _, leaf := range leaves {
 		if until, held := holds[leaf.OID]; held {
-			return &proof.Refusal{Reason: fmt.Sprintf("rows were restored into %s, and are held until %s", leaf.Name, r.Clock.Format(until))}
+			return &proof.Refusal{Reason: fmt.Sprintf("rows were restored into %s, and are held until %s", leaf.Name, p.Clock.Format(until))}
 		}
 	}
 	return err

@@ -139,7 +139,18 @@ func (s *Session) Tuples(query string) (tuples []string) {
 // Eventually waits until a condition holds.
 func Eventually(t T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
+	within(t, time.Minute, what, holds)
+}
+
+// Patiently is Eventually for what may take minutes.
+func Patiently(t T, what string, holds func() bool) {
+	t.Helper()
+	within(t, 10*time.Minute, what, holds)
+}
+
+func within(t T, limit time.Duration, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(limit); !holds(); time.Sleep(20 * time.Millisecond) {
 		require.True(t, time.Now().Before(deadline), "gave up waiting for %s", what)
 	}
 }

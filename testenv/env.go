@@ -20,6 +20,8 @@ type Env struct {
 	ClickHouse embedded.Access
 	// The config's values. Change them, then call Configure. An empty Archive is the embedded one.
 	Source, Archive, LockBudget string
+	// More is further top-level lines of the config.
+	More string
 	// Environ is added to pgsilt's environment.
 	Environ []string
 }
@@ -36,13 +38,26 @@ func On(source *Database, statements ...string) *Env {
 	t.Helper()
 	server, err := sharedClickHouse()
 	require.NoError(t, err)
-	// The budget is generous, as tests share the machine. Those about it set their own.
-	e := &Env{Database: source, Dir: filepath.Join(scratch, source.Name), ClickHouse: server.Access, Source: source.URL, LockBudget: "5s"}
-	e.Archive = fmt.Sprintf("clickhouse://pgsilt:%s@127.0.0.1:%d/%s", server.Password, server.NativePort, e.Name)
-	require.NoError(t, os.Mkdir(e.Dir, 0o700))
+	e := Between(source, server.Access)
 	t.Cleanup(e.DropArchive)
 	e.Exec(statements...)
 	return e
+}
+
+// Between makes a pipeline on a given ClickHouse.
+func Between(source *Database, server embedded.Access) *Env {
+	// The budget is generous, as tests share the machine. Those about it set their own.
+	e := &Env{Database: source, Dir: filepath.Join(scratch, source.Name), ClickHouse: server, Source: source.URL, LockBudget: "5s"}
+	e.Archive = fmt.Sprintf("clickhouse://pgsilt:%s@127.0.0.1:%d/%s", server.Password, server.NativePort, e.Name)
+	require.NoError(e.t, os.Mkdir(e.Dir, 0o700))
+	return e
+}
+
+// Second makes another pipeline, with its own name and archive, on the same source.
+func (e *Env) Second() *Env {
+	source := *e.Database
+	source.Name += "_second"
+	return On(&source)
 }
 
 // Configure writes the config, with the given entries of `tables`, each in flow style or as a name.
@@ -54,7 +69,7 @@ func (e *Env) Configure(tables ...string) *Env {
 // ConfigureWith is Configure with more top-level lines.
 func (e *Env) ConfigureWith(more string, tables ...string) *Env {
 	e.t.Helper()
-	text := fmt.Sprintf("source: %s\nname: %s\nlock_budget: %s\n%s\ntables:\n  - %s\n", e.Source, e.Name, e.LockBudget, more, strings.Join(tables, "\n  - "))
+	text := fmt.Sprintf("source: %s\nname: %s\nlock_budget: %s\n%s\ntables:\n  - %s\n", e.Source, e.Name, e.LockBudget, e.More+"\n"+more, strings.Join(tables, "\n  - "))
 	if e.Archive != "" {
 		text += "archive: " + e.Archive + "\n"
 	}

@@ -68,12 +68,18 @@ func (e *Env) Start(args ...string) *Process {
 		close(p.exited)
 	}()
 	e.t.Cleanup(func() {
-		if result := p.Kill(); e.t.Failed() {
-			e.t.Logf("pgsilt %s: exit %d\n%s", strings.Join(args, " "), result.Code, result.Text())
+		if result := p.Kill(); e.t.Failed() && time.Since(began.Add(p.took)) < 3*time.Minute {
+			e.t.Logf("pgsilt %s: exit %d\n%s", strings.Join(args, " "), result.Code, result.Text()[max(len(result.Text())-20_000, 0):])
 		}
 	})
 	return p
 }
+
+// PID is its process id.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Log is what it has logged so far.
+func (p *Process) Log() string { return p.stderr.String() }
 
 // Signal sends a signal, unless the process has exited.
 func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }

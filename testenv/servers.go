@@ -12,8 +12,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/pgsilt/pgsilt/internal/embedded"
 	"github.com/pgsilt/pgsilt/internal/localpg"
 )
@@ -56,6 +54,7 @@ func atExit(cleanup func()) {
 // Main is the TestMain of a package that uses the servers.
 func Main(m *testing.M) {
 	embedded.Main()
+	serveNATS()
 	var err error
 	if scratch, err = os.MkdirTemp("", "pgsilt-test-"); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -67,13 +66,4 @@ func Main(m *testing.M) {
 	}
 	_ = os.RemoveAll(scratch) // at worst a temporary folder stays
 	os.Exit(code)
-}
-
-// Postgres starts a server of the test's own, for settings or crashes that others could not share.
-func Postgres(t testing.TB, settings ...string) *localpg.Server {
-	t.Helper()
-	server, err := localpg.Start(t.Context(), settings...)
-	require.NoError(t, err)
-	t.Cleanup(server.Close)
-	return server
 }

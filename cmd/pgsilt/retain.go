@@ -92,8 +92,8 @@ func printRetained(w io.Writer, result *app.Retained) {
 		case item.Reusable > 0:
 			space = size(item.Reusable) + " reusable"
 		}
-		if item.Verdict != retention.Held && item.Verdict != retention.Due {
-			removed, returned, reusable = removed+max(item.Expired, 0), returned+item.Returned, reusable+item.Reusable
+		if removed += item.Removed; item.Verdict != retention.Held && item.Verdict != retention.Due {
+			returned, reusable = returned+item.Returned, reusable+item.Reusable
 		}
 		rows = append(rows, []string{item.Partition, number(item.Rows), size(item.Bytes), string(item.Verdict), cmp.Or(string(item.Action), "-"), space, item.Reason})
 	}

@@ -41,6 +41,9 @@ func (a *App) Retain(ctx context.Context, request RetainRequest) (*Retained, err
 	if err != nil {
 		return nil, err
 	}
+	if relay := a.relayStatus(ctx, state); relay != nil {
+		gap = cmp.Or(gap, relay.gap)
+	}
 	if gap != "" {
 		result.holdAll("there is a gap in the log (" + gap + "); `pgsilt run` mends it")
 	}
@@ -52,6 +55,7 @@ func (a *App) Retain(ctx context.Context, request RetainRequest) (*Retained, err
 		if err := a.annotate(ctx, plan, state, math.MaxInt64); err != nil {
 			return nil, err
 		}
+		plan.policy.NoteLimit(plan.items, request.Limit)
 	}
 	return result, nil
 }

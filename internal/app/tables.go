@@ -125,7 +125,9 @@ func (a *App) nextExpiry(ctx context.Context, t *catalog.Table, all []*catalog.T
 		return "unknown while it is locked", nil
 	}
 	if schedule := t.Config.Retention.Schedule; schedule != nil {
-		text += "; next run " + clock.Format(schedule.Next(clock.Now.In(clock.Zone)))
+		if next := schedule.NextRun(clock.Now.In(clock.Zone)); !next.IsZero() {
+			text += "; next run " + clock.Format(next)
+		}
 	}
 	return text, err
 }

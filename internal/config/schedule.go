@@ -19,6 +19,17 @@ type Schedule struct {
 // Next is the first start after t, in t's zone.
 func (s *Schedule) Next(t time.Time) time.Time { return s.times.Next(t) }
 
+// NextRun is the first start after t that the window allows, or zero.
+func (s *Schedule) NextRun(t time.Time) time.Time {
+	for range 2 * 24 * 60 {
+		t = s.Next(t)
+		if _, open := s.Open(t, t); open {
+			return t
+		}
+	}
+	return time.Time{}
+}
+
 // Open reports whether work may go on at t, and until when; zero is for ever. The run was due to start at start.
 func (s *Schedule) Open(start, t time.Time) (until time.Time, open bool) {
 	switch {
@@ -45,8 +56,10 @@ func (s *Schedule) Open(start, t time.Time) (until time.Time, open bool) {
 func (r *reader) schedule(n node) *Schedule {
 	text := r.text(n)
 	times, err := cron.ParseStandard(strings.ToLower(text))
-	if err != nil || times.Next(time.Now()).IsZero() {
+	if err != nil {
 		r.invalid(n, text, `write cron's five fields in quotes, such as "0 3 * * *", or @daily, or "@every 6h"`)
+	} else if times.Next(time.Now()).IsZero() {
+		r.invalid(n, text, "no day has that date; the fields are minute, hour, day, month and weekday")
 	}
 	return &Schedule{Text: text, times: times}
 }
@@ -61,4 +74,7 @@ func (r *reader) window(n node, s *Schedule) {
 	}
 	s.opens, _ = time.ParseDuration(match[1] + "h" + match[2] + "m") // the pattern has seen to both
 	s.closes, _ = time.ParseDuration(match[3] + "h" + match[4] + "m")
+	if !strings.HasPrefix(strings.ToLower(s.Text), "@every") && s.NextRun(time.Now().UTC()).IsZero() {
+		r.fail(n, "the schedule never starts within the window", "move one of them")
+	}
 }

@@ -25,8 +25,9 @@ type Server struct {
 	Port     int
 	Password string // of the superuser, postgres
 	Dir      string
+	// Bin is the folder of its programs.
+	Bin string
 
-	bin      string
 	settings []string
 	owner    *syscall.Credential
 	process  *exec.Cmd
@@ -52,11 +53,17 @@ func Bin() (string, error) {
 }
 
 // Start creates a cluster and starts it. Each setting is name=value.
-func Start(ctx context.Context, settings ...string) (_ *Server, err error) {
-	s := &Server{Password: rand.Text(), settings: settings}
-	if s.bin, err = Bin(); err != nil {
+func Start(ctx context.Context, settings ...string) (*Server, error) {
+	bin, err := Bin()
+	if err != nil {
 		return nil, err
 	}
+	return StartFrom(ctx, bin, settings...)
+}
+
+// StartFrom is Start with the programs in a given folder.
+func StartFrom(ctx context.Context, bin string, settings ...string) (_ *Server, err error) {
+	s := &Server{Password: rand.Text(), Bin: bin, settings: settings}
 	if s.Port, err = FreePort(); err != nil {
 		return nil, err
 	}
@@ -72,7 +79,7 @@ func Start(ctx context.Context, settings ...string) (_ *Server, err error) {
 	if err := errors.Join(os.WriteFile(password, []byte(s.Password), 0o600), s.Own(s.Dir, password)); err != nil {
 		return nil, err
 	}
-	initdb := s.Command(filepath.Join(s.bin, "initdb"), "--pgdata=data", "--username=postgres", "--pwfile=password",
+	initdb := s.Command(filepath.Join(s.Bin, "initdb"), "--pgdata=data", "--username=postgres", "--pwfile=password",
 		"--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync")
 	if output, err := initdb.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("initdb: %w: %s", err, output)
@@ -119,7 +126,7 @@ func (s *Server) Resume(ctx context.Context) error {
 		return err
 	}
 	defer log.Close()
-	process, exited := s.Command(filepath.Join(s.bin, "postgres"), args...), make(chan struct{})
+	process, exited := s.Command(filepath.Join(s.Bin, "postgres"), args...), make(chan struct{})
 	process.Stderr = log
 	if err := process.Start(); err != nil {
 		return err
@@ -150,10 +157,25 @@ func (s *Server) URL(database string) string {
 }
 
 // Crash stops the server without a checkpoint.
-func (s *Server) Crash() {
+func (s *Server) Crash() { s.end(syscall.SIGQUIT) }
+
+// Stop stops the server in good order.
+func (s *Server) Stop() { s.end(syscall.SIGINT) }
+
+func (s *Server) end(signal syscall.Signal) {
 	if s.process != nil {
-		_ = s.process.Process.Signal(syscall.SIGQUIT) // it may have stopped already
+		_ = s.process.Process.Signal(signal) // it may have stopped already
 		<-s.exited
+	}
+}
+
+// PID is the postmaster's, or zero if that has exited.
+func (s *Server) PID() int {
+	select {
+	case <-s.exited:
+		return 0
+	default:
+		return s.process.Process.Pid
 	}
 }
 

@@ -1,6 +1,7 @@
 package pgwrite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,8 @@ type Load struct {
 	Distinct bool
 	// Additional means that, in a table with no key, each is a row of its own beside any twin.
 	Additional bool
+	// Parents means that other rows are to refer to these, so none may be skipped for a different row with its key.
+	Parents bool
 	// Zone is the time zone in which a column whose type has changed is cast.
 	Zone string
 	// Keys, if set, is called with the keys of the rows that are about to be
@@ -189,6 +192,9 @@ func (l *Load) skipPresent(ctx context.Context, tx pgx.Tx, names, values []strin
 	var sql string
 	switch table := l.Into.Name.SQL(); {
 	case len(key) > 0 && len(own) == len(key):
+		if err := l.checkParents(ctx, tx, own, staged, names, values); err != nil {
+			return err
+		}
 		sql = fmt.Sprintf(`DELETE FROM %s s WHERE EXISTS (SELECT FROM %s t WHERE (%s) = (%s))`,
 			stageTable, table, strings.Join(own, ", "), strings.Join(staged, ", "))
 	case l.Additional:
@@ -202,6 +208,20 @@ func (l *Load) skipPresent(ctx context.Context, tx pgx.Tx, names, values []strin
 	}
 	_, err := tx.Exec(ctx, sql)
 	return err
+}
+
+func (l *Load) checkParents(ctx context.Context, tx pgx.Tx, own, staged, names, values []string) error {
+	if !l.Parents {
+		return nil
+	}
+	var key string
+	err := tx.QueryRow(ctx, fmt.Sprintf(`SELECT ROW(%s)::text FROM %s s JOIN (SELECT %s FROM %s) t ON (%s) = (%[1]s) WHERE ROW(t.*)::text <> ROW(%[6]s)::text LIMIT 1`,
+		strings.Join(staged, ", "), stageTable, quoteAll(names), l.Into.Name.SQL(), strings.Join(own, ", "), strings.Join(values, ", ")), pgx.QueryExecModeExec).Scan(&key)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil
+	}
+	return cmp.Or[error](err, problem.New(fmt.Sprintf("%s has another row with the key %s, which would get the retired row's children", l.Into.Name, key),
+		"leave that row out with --where, or restore --to another database"))
 }
 
 func (l *Load) passKeys(ctx context.Context, tx pgx.Tx) error {

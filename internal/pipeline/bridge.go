@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -51,20 +52,22 @@ func (s *session) cross(ctx context.Context, decoder *capture.Decoder) error {
 	if err != nil {
 		return err
 	}
-	s.tracker.Edit(func(c *schema.Catalog) {
-		gap := c.OpenGap()
-		maps.Copy(unaudited, gap.Unaudited)
-		gap.Unaudited, gap.Rewound = unaudited, gap.Rewound || rewound
-	})
 	err = decoder.Bridge(ctx, func(each func(*change.Receipt) error) error {
-		return missed(func(r *change.Receipt) error {
+		err := missed(func(r *change.Receipt) error {
 			// Rows that went back and left again within the gap are only here as they were before, so that must stay.
 			if !r.Mode.Removes() && r.ID < lastRemoval[r.Table] {
-				r.Keys = []byte{}
-				s.tracker.Edit(func(c *schema.Catalog) { c.OpenGap().Rewound = true })
+				r.Keys, rewound = []byte{}, true
 			}
 			return each(r)
 		})
+		s.tracker.Edit(func(c *schema.Catalog) {
+			gap := c.OpenGap()
+			if maps.Copy(unaudited, gap.Unaudited); rewound {
+				gap.Rewound = cmp.Or(gap.Rewound, gap.Epoch)
+			}
+			gap.Unaudited = unaudited
+		})
+		return err
 	})
 	if err == nil {
 		_, err = s.feed.await(ctx, func(state *clickhouse.State) bool { return state.Durable.LSN() >= s.start })

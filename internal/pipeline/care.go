@@ -85,7 +85,7 @@ func (s *session) work(ctx context.Context) error {
 		var err error
 		if due := dueSegments(state, failures); len(due) > 0 {
 			err = reconciler.Next(ctx, state, due)
-		} else if gap := state.Catalog.OpenGap(); gap != nil && gap.Rewound {
+		} else if gap := state.Catalog.OpenGap(); gap != nil && gap.Rewound != 0 {
 			err = reconciler.PairOff(ctx, state)
 		} else if unchecked := state.Catalog.Where(needsCheck(state.Catalog)); len(unchecked) > 0 {
 			err = s.check(ctx)

@@ -133,7 +133,7 @@ func (t *tracker) reveal() {
 		inUse[segment.Layout] = true
 	}
 	if gap := c.OpenGap(); gap != nil {
-		if !t.looked || gap.Rewound {
+		if !t.looked || gap.Rewound != 0 {
 			return
 		}
 		gap.Mended, t.edited = time.Now().UTC(), true

@@ -105,7 +105,7 @@ func (r *Reconciler) PairOff(ctx context.Context, state *clickhouse.State) error
 	return t.atomically(ctx, state, concerned, func(ctx context.Context) error {
 		revive := func(e *change.Ending, kept *clickhouse.Kept) error {
 			old := clickhouse.Selection{Shape: e.Shape, Segment: e.Segment.ID, Cut: t.withOwnRows(), Table: t.catalog.Table(e.Segment.Table), Kept: kept}
-			return r.Sides.Archive.Revive(ctx, old, clickhouse.Again{Segments: t.open(e.Segment.Layout), After: e.Epoch}, t.reserve)
+			return r.Sides.Archive.Revive(ctx, old, clickhouse.Again{Segments: t.open(e.Segment.Layout), Since: checkpoint.Epoch(t.catalog.OpenGap().Rewound)}, t.reserve)
 		}
 		for _, e := range endings {
 			if e.Reason == change.Retired {
@@ -116,14 +116,12 @@ func (r *Reconciler) PairOff(ctx context.Context, state *clickhouse.State) error
 		}
 		for _, table := range t.catalog.Tables {
 			for _, run := range clickhouse.Thinnings(table, endings) {
-				if run.Kept.Latest = true; run.LSN.Between() {
-					run.Epoch-- // the repairs came later in the same epoch
-				}
+				run.Kept.Latest = true
 				if err := revive(&run.Ending, &run.Kept); err != nil {
 					return err
 				}
 			}
 		}
 		return nil
-	}, func(c *schema.Catalog) { c.OpenGap().Rewound = false })
+	}, func(c *schema.Catalog) { c.OpenGap().Rewound = 0 })
 }

@@ -3,6 +3,7 @@ package restore
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -36,7 +37,18 @@ func (p *planner) refers(t *schema.Table) string {
 			if parent.table.InSource() != key.To {
 				continue
 			}
-			conditions = append(conditions, p.Archive.Refers(key.Columns, parent.selected, key.Targets))
+			condition := p.Archive.Refers(key.Columns, parent.selected, key.Targets)
+			if parent.home && p.request.AsOf == "" { // a live row does not get the children of a retired one that had its key
+				var chosen, retired []clickhouse.Selection
+				for _, part := range parent.parts {
+					chosen = append(chosen, part.selection)
+				}
+				for _, part := range slices.DeleteFunc(p.parts(parent.table), func(part *Part) bool { return !part.shown }) {
+					retired = append(retired, p.selection(parent.table, part, ""))
+				}
+				condition += fmt.Sprintf(" AND (%s OR NOT %s)", p.Archive.Refers(key.Columns, chosen, key.Targets), p.Archive.Refers(key.Columns, retired, key.Targets))
+			}
+			conditions = append(conditions, condition)
 		}
 	}
 	return strings.Join(conditions, " OR ")

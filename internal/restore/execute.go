@@ -141,6 +141,9 @@ func (r *Restorer) writePart(ctx context.Context, tx pgx.Tx, plan *Plan, j *job,
 	task := r.Progress.Start("restoring "+part.From, progress.Rows, int64(part.Rows))
 	defer task.Done()
 	load := &pgwrite.Load{Into: into, Shape: part.Shape, Distinct: created, Additional: j.home && part.shown, Zone: r.Config.Timezone}
+	load.Parents = part.shown && slices.ContainsFunc(plan.jobs, func(other *job) bool {
+		return other != j && len(other.parts) > 0 && slices.ContainsFunc(other.table.References, func(key schema.Reference) bool { return key.To == j.table.InSource() })
+	})
 	load.Rows = func(ctx context.Context, each func([]byte) error) error {
 		return r.Archive.Rows(ctx, part.selection, func(tuple []byte) error {
 			task.Add(1)

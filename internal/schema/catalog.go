@@ -43,8 +43,8 @@ type Gap struct {
 	From  string `json:"from"`
 	To    string `json:"to"`
 	Cause string `json:"cause"`
-	// Rewound means that the source has removals undone whose rows may show twice, until the repairs are over and they have been paired off.
-	Rewound bool `json:"rewound,omitempty"`
+	// Rewound is set while retired rows may show twice, because the source has them again. It is the epoch from which repairs can have found them.
+	Rewound uint32 `json:"rewound,omitempty"`
 	// Unaudited has, by table, the time of the oldest removal that fell into it, until the archive has been checked for those rows.
 	// Lost is what that check found. Both are replaced, never changed in place.
 	Unaudited map[string]time.Time `json:"unaudited,omitempty"`

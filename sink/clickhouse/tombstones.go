@@ -21,9 +21,9 @@ func (a *Archive) Vacate(ctx context.Context, s Selection, reserve Reserve) erro
 // Again says which rows may be old ones that were written again.
 type Again struct {
 	Segments []schema.SegmentID
-	// From, if set, takes only those from that LSN on. After, if set, takes only those that reconciles wrote in later epochs.
+	// From, if set, takes only those from that LSN on. Since, if set, takes only those that reconciles wrote from that epoch on.
 	From  checkpoint.LSN
-	After checkpoint.Epoch
+	Since checkpoint.Epoch
 }
 
 // Revive cancels those rows of old that were written again, unchanged, in the same layout.
@@ -32,8 +32,8 @@ func (a *Archive) Revive(ctx context.Context, old Selection, among Again, reserv
 	key, value := names(block.Key()), "sipHash128(toString(tuple("+names(block.Columns())+"))) AS _value"
 	again := fmt.Sprintf(" FROM %s WHERE _segment IN %s AND NOT _replaces AND _lsn >= %d AND %s",
 		a.stored(rowsTable(old.Shape.Layout)), array(among.Segments), among.From, old.Cut.condition())
-	if among.After != 0 {
-		again += fmt.Sprint(" AND _xid = 0 AND _epoch > ", among.After)
+	if among.Since != 0 {
+		again += fmt.Sprint(" AND _xid = 0 AND _epoch >= ", among.Since)
 	}
 	op := change.Return
 	if old.Kept != nil {

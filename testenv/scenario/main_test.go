@@ -55,6 +55,33 @@ func bothWays(t *testing.T, scenario func(t *testing.T, start func(*testenv.Env)
 	t.Run("down", func(t *testing.T) { scenario(t, func(e *testenv.Env) { e.Sync() }) })
 }
 
+// bothRoutes runs a scenario twice, on the config lines that it is given: reading the slot, and through an embedded relay.
+func bothRoutes(t *testing.T, scenario func(t *testing.T, route string)) {
+	t.Parallel()
+	for name, route := range map[string]string{"direct": "", "relay": embeddedRelay} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			scenario(t, route)
+		})
+	}
+}
+
+const embeddedRelay = "relay: {embedded: true}"
+
+// alone makes a pipeline on a PostgreSQL of its own.
+func alone(t *testing.T, route, sql string, settings ...string) *testenv.Env {
+	e := testenv.On(testenv.NewDatabase(t, testenv.Postgres(t, append(settings, "fsync=off")...)), sql)
+	e.More = route
+	return e
+}
+
+// shared makes one on the shared PostgreSQL.
+func shared(t *testing.T, route string, statements ...string) *testenv.Env {
+	e := testenv.New(t, statements...)
+	e.More = route
+	return e
+}
+
 func exists(e *testenv.Env, table string) bool {
 	return e.Value("SELECT to_regclass('"+table+"') IS NOT NULL") == "t"
 }
