@@ -56,31 +56,34 @@ linters:
             - {pkg: github.com/pgsilt/pgsilt/internal/lease$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/task$, desc: it is not in an earlier layer}
         layer-6:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/sink/clickhouse$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/sink/jetstream$, desc: it is not in an earlier layer}
         layer-7:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,internal/proof,internal/pgwrite}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/proof$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/pgwrite$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/toast$, desc: it is not in an earlier layer}
         layer-8:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,internal/proof,internal/pgwrite,internal/reconcile,internal/restore,internal/audit,retention}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast,internal/reconcile,internal/restore,internal/audit,internal/replay,retention}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/reconcile$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/restore$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/audit$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/replay$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/retention$, desc: it is not in an earlier layer}
         layer-9:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,internal/proof,internal/pgwrite,internal/reconcile,internal/restore,internal/audit,retention,internal/preflight}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast,internal/reconcile,internal/restore,internal/audit,internal/replay,retention,internal/preflight}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/preflight$, desc: it is not in an earlier layer}
         layer-10:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,internal/proof,internal/pgwrite,internal/reconcile,internal/restore,internal/audit,retention,internal/preflight,internal/pipeline}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast,internal/reconcile,internal/restore,internal/audit,internal/replay,retention,internal/preflight,internal/pipeline}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/pipeline$, desc: it is not in an earlier layer}
         layer-11:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,internal/proof,internal/pgwrite,internal/reconcile,internal/restore,internal/audit,retention,internal/preflight,internal/pipeline,internal/app}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast,internal/reconcile,internal/restore,internal/audit,internal/replay,retention,internal/preflight,internal/pipeline,internal/app}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/app$, desc: it is not in an earlier layer}
         testenv:

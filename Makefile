@@ -3,8 +3,10 @@ LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pgsilt/golangci-lint-$(LINT_VERSI
 FUZZTIME ?= 20s
 CHECKS ?= 200
 BENCH ?= .
+SEED ?= 1
+FAULTS ?= 1002
 
-.PHONY: help build demo test lint bench fuzz properties pagila
+.PHONY: help build demo test lint bench fuzz properties pagila chaos huge upgrade
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "%-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -18,7 +20,7 @@ demo: build ## show the whole job on a throwaway PostgreSQL
 
 test: ## run the tests on real servers; PG_BIN=DIR chooses the PostgreSQL
 	@scripts/need postgresql pgbouncer
-	go test -count=1 -parallel 3 -timeout 18m ./...
+	go test -count=1 -p 1 -parallel 4 -timeout 18m ./...
 
 lint: $(LINT) ## run go vet and golangci-lint
 	go vet -tags pagila ./...
@@ -42,6 +44,20 @@ properties: ## run CHECKS random schemas, and as many with random DDL, from a ne
 pagila: ## run the whole job on the Pagila sample; PAGILA=DIR holds its two SQL files
 	@scripts/need postgresql
 	PAGILA=$(abspath $(PAGILA)) go test -count=1 -tags pagila ./testenv/scenario -run Pagila
+
+chaos: ## run a campaign of FAULTS faults, drawn from SEED
+	@scripts/need postgresql
+	go test -count=1 -v -parallel 3 -timeout 12h ./testenv/chaos -seed $(SEED) -faults $(FAULTS)
+
+huge: ## pass transactions of 10 million rows to a slow archive
+	@scripts/need postgresql
+	go test -count=1 -v -parallel 1 -timeout 1h ./testenv/scenario -run HugeTransaction -huge 10000000
+
+upgrade: ## upgrade to, and fail over on, the PostgreSQL whose programs are in PG_NEW_BIN
+	@scripts/need postgresql
+	@test -x "$(PG_NEW_BIN)/initdb" || { echo "Set PG_NEW_BIN to the folder of a newer PostgreSQL's initdb." >&2; exit 1; }
+	PG_NEW_BIN=$(PG_NEW_BIN) go test -count=1 -parallel 3 ./testenv/scenario -run Upgrade
+	PG_BIN=$(PG_NEW_BIN) go test -count=1 -parallel 3 ./testenv/scenario -run Promoted
 
 $(LINT):
 	GOBIN=$(dir $@) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)

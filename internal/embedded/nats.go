@@ -76,7 +76,14 @@ func (n *NATS) start(addressFile string) (err error) {
 	if err != nil {
 		return err
 	}
-	log := &natsLog{}
+	started := n.server
+	log := &natsLog{broken: sync.OnceFunc(func() {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		if n.server == started {
+			n.stop()
+		}
+	})}
 	n.server.SetLogger(log, false, false)
 	if n.server.Start(); log.fatal != nil || !n.server.ReadyForConnections(time.Minute) {
 		return errors.Join(errors.New("it did not come up"), log.fatal)
@@ -101,13 +108,20 @@ func (n *NATS) stop() {
 }
 
 // natsLog passes on the server's errors.
-type natsLog struct{ fatal error }
+type natsLog struct {
+	fatal error
+	// broken stops the server. After a failed write, as on a full disk, it leaves every later one unanswered.
+	broken func()
+}
 
 func (*natsLog) Noticef(string, ...any) {}
 func (*natsLog) Warnf(string, ...any)   {}
 func (*natsLog) Debugf(string, ...any)  {}
 func (*natsLog) Tracef(string, ...any)  {}
-func (*natsLog) Errorf(format string, args ...any) {
-	slog.Error("the embedded relay", "cause", fmt.Sprintf(format, args...))
+func (l *natsLog) Errorf(format string, args ...any) {
+	cause := fmt.Sprintf(format, args...)
+	if slog.Error("the embedded relay", "cause", cause); strings.Contains(strings.ToLower(cause), "critical write error") {
+		go l.broken()
+	}
 }
 func (l *natsLog) Fatalf(format string, args ...any) { l.fatal = fmt.Errorf(format, args...) }

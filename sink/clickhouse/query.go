@@ -51,7 +51,7 @@ func (h overHTTP) export(ctx context.Context, sql, format string, w io.Writer) e
 var describes = regexp.MustCompile(`(?i)^\s*(SHOW|DESC|DESCRIBE|EXPLAIN)\b`)
 
 // export has the server format each row, which the native protocol leaves to clients.
-func (n native) export(ctx context.Context, sql, format string, w io.Writer) (err error) {
+func (n *native) export(ctx context.Context, sql, format string, w io.Writer) (err error) {
 	if describes.MatchString(sql) { // these cannot stand in a subquery, but give only text
 		if sql, err = n.asValues(ctx, sql); err != nil {
 			return err
@@ -72,7 +72,7 @@ func (n native) export(ctx context.Context, sql, format string, w io.Writer) (er
 	return n.lines(ctx, "SELECT formatRow("+literal(format)+", *)"+from, w)
 }
 
-func (n native) lines(ctx context.Context, sql string, w io.Writer) error {
+func (n *native) lines(ctx context.Context, sql string, w io.Writer) error {
 	var lines proto.ColStr
 	return n.scan(ctx, sql, proto.Results{{Data: &lines}}, func() error {
 		_, err := w.Write(lines.Buf)
@@ -81,7 +81,7 @@ func (n native) lines(ctx context.Context, sql string, w io.Writer) error {
 }
 
 // asValues runs a statement and returns a SELECT that gives its text columns again.
-func (n native) asValues(ctx context.Context, sql string) (string, error) {
+func (n *native) asValues(ctx context.Context, sql string) (string, error) {
 	var result proto.Results
 	values := map[string][]string{}
 	err := n.scan(ctx, sql, result.Auto(), func() error {

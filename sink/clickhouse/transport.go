@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"strings"
+	"sync/atomic"
 
 	"github.com/ClickHouse/ch-go"
 	"github.com/ClickHouse/ch-go/chpool"
@@ -55,9 +57,11 @@ func dial(ctx context.Context, options *driver.Options, settings map[string]stri
 	}
 	var err error
 	for _, client.Address = range options.Addr {
+		n := &native{options: chpool.Options{ClientOptions: client, MaxConns: maxConnections}}
 		var pool *chpool.Pool
-		if pool, err = chpool.Dial(ctx, chpool.Options{ClientOptions: client, MaxConns: maxConnections}); err == nil {
-			return native{pool}, nil
+		if pool, err = chpool.Dial(ctx, n.options); err == nil {
+			n.pool.Store(pool)
+			return n, nil
 		}
 	}
 	return nil, err
@@ -75,21 +79,39 @@ func exception(err error) (code int, text string) {
 	return 0, ""
 }
 
-type native struct{ pool *chpool.Pool }
-
-func (n native) close() { n.pool.Close() }
-
-func (n native) exec(ctx context.Context, sql string) error {
-	return n.pool.Do(ctx, ch.Query{Body: sql})
+type native struct {
+	options chpool.Options
+	pool    atomic.Pointer[chpool.Pool]
 }
 
-func (n native) insert(ctx context.Context, table string, input proto.Input) error {
-	return n.pool.Do(ctx, ch.Query{Body: "INSERT INTO " + table + " " + input.Columns() + " VALUES", Input: input})
+func (n *native) close() { n.pool.Load().Close() }
+
+// do runs a query. When a connection turns out to be broken the idle ones are too, and each would fail one more attempt.
+func (n *native) do(ctx context.Context, query ch.Query) error {
+	pool := n.pool.Load()
+	err := pool.Do(ctx, query)
+	var broken net.Error
+	if ctx.Err() == nil && (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.As(err, &broken)) {
+		if fresh, _ := chpool.New(ctx, n.options); fresh != nil && n.pool.CompareAndSwap(pool, fresh) { // it connects to nothing yet
+			go pool.Close()
+		} else if fresh != nil {
+			fresh.Close()
+		}
+	}
+	return err
 }
 
-func (n native) scan(ctx context.Context, sql string, into proto.Result, block func() error, wanted ...proto.InputColumn) error {
+func (n *native) exec(ctx context.Context, sql string) error {
+	return n.do(ctx, ch.Query{Body: sql})
+}
+
+func (n *native) insert(ctx context.Context, table string, input proto.Input) error {
+	return n.do(ctx, ch.Query{Body: "INSERT INTO " + table + " " + input.Columns() + " VALUES", Input: input})
+}
+
+func (n *native) scan(ctx context.Context, sql string, into proto.Result, block func() error, wanted ...proto.InputColumn) error {
 	var failure error // block's own, which ch-go would bury in its wrapping
-	err := n.pool.Do(ctx, ch.Query{Body: sql, ExternalData: wanted, ExternalTable: wantedTable, Result: into, OnResult: func(_ context.Context, b proto.Block) error {
+	err := n.do(ctx, ch.Query{Body: sql, ExternalData: wanted, ExternalTable: wantedTable, Result: into, OnResult: func(_ context.Context, b proto.Block) error {
 		if b.Rows > 0 {
 			failure = block()
 		}

@@ -96,10 +96,10 @@ func (s *Stream) Append(ctx context.Context, h Header, full func() error) error 
 			h.Part++
 		case errors.As(err, &api) && api.ErrorCode == codeStoreFailed && strings.Contains(api.Description, "maximum bytes"): // it has no code of its own
 			err = full()
-		case errors.As(err, &api) && api.ErrorCode != js.JSErrCodeStreamWrongLastSequence, errors.Is(err, js.ErrNoStreamResponse):
-			s.Stop()
-			fallthrough
 		default:
+			if ctx.Err() == nil && (api == nil || api.ErrorCode != js.JSErrCodeStreamWrongLastSequence) {
+				s.Stop()
+			}
 			err = s.explain(errors.Join(err, s.conn.LastError()))
 		}
 		if err != nil {

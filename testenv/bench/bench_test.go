@@ -31,7 +31,8 @@ func postgres(b *testing.B) *localpg.Server {
 type results struct {
 	seconds map[string][]float64
 	bytes   map[string]int64
-	peak    int64
+	// The peaks are of resident memory, without a relay and with an embedded one.
+	peak, relayPeak int64
 }
 
 func (r *results) add(work string, took time.Duration) {
@@ -59,7 +60,9 @@ func (r *results) round(b *testing.B, w workload, peers bool) {
 	peer := materialized{b, e}
 	e.Sync()
 	var resume func(rows int)
+	relayed := e.Second().ConfigureWith("relay: {embedded: true}", "t")
 	if peers {
+		relayed.Sync()
 		peer.create(0)
 		resume = peer.pause()
 	}
@@ -67,7 +70,16 @@ func (r *results) round(b *testing.B, w workload, peers bool) {
 
 	r.run(b, e, w.name+" backlog", "run", "--once")
 	e.Must("verify")
-	if quiet(b, e); peers {
+	if peers {
+		quiet(b, e)
+		result := relayed.Sync()
+		r.add("relay", result.Took)
+		r.relayPeak = max(r.relayPeak, result.MaxRSS)
+		relayed.Must("verify")
+		relayed.Must("teardown")
+		relayed.DropArchive()
+		require.NoError(b, os.RemoveAll(relayed.Dir))
+		quiet(b, e)
 		r.add("peer backlog", timed(func() { resume(w.rows) }))
 		peer.drop()
 		r.add("peer copy", timed(func() { peer.create(w.rows) }))
@@ -114,6 +126,8 @@ func BenchmarkMirroring(b *testing.B) {
 		fmt.Fprintf(out, "%s\t%.2f s, %.0f k rows/s\t%s\t%.2f s, %.0f k rows/s\t%.2fx\t%sx\n",
 			line[0], own, float64(*rows)/own/1000, line[2], other, float64(*rows)/other/1000, other/own, line[3])
 	}
+	direct, relay := r.median(ref.name+" backlog"), r.median("relay")
+	fmt.Fprintf(out, "backlog through the relay\t%.2f s, %d MB\tdirect\t%.2f s\t%.2fx\t0.70x\n", relay, r.relayPeak/1e6, direct, direct/relay)
 	for _, w := range others {
 		for _, work := range []string{"copy", "backlog", "verify", "restore"} {
 			rate := func(w workload) float64 { return float64(r.bytes[w.name]) / r.median(w.name+" "+work) / 1e6 }
