@@ -3,6 +3,7 @@ package app
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -69,7 +70,10 @@ func (a *App) Run(ctx context.Context, role Role) (err error) {
 			err = cmp.Or(err, carrier.Close())
 		}
 	}()
-	if err := a.awaitReady(ctx, role, carry); err != nil || ctx.Err() != nil {
+	switch err := a.awaitReady(ctx, role, carry); {
+	case errors.Is(ctx.Err(), context.Canceled):
+		return nil
+	case err != nil:
 		return err
 	}
 	if carry(); role == Capture {
@@ -96,10 +100,7 @@ func (a *App) awaitReady(ctx context.Context, role Role, meanwhile func()) error
 	}
 	for pause := pipeline.Pauses(); ctx.Err() == nil; {
 		err := a.readyFor(ctx, role)
-		if ctx.Err() != nil {
-			break
-		}
-		if err == nil || entry == nil || problem.Is(err) {
+		if err == nil || entry == nil || problem.Is(err) || ctx.Err() != nil {
 			return err
 		}
 		wait := pause.NextBackOff()
@@ -115,7 +116,7 @@ func (a *App) awaitReady(ctx context.Context, role Role, meanwhile func()) error
 			}
 		}
 	}
-	return nil
+	return ctx.Err()
 }
 
 // Caught is the outcome of RunOnce.

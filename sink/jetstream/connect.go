@@ -166,8 +166,9 @@ func (r *Relay) Create(ctx context.Context) (*Stream, error) {
 		want := js.StreamConfig{Name: r.config.Stream, Description: "PostgreSQL's log, relayed by pgsilt", Subjects: []string{r.subject()}, Storage: js.FileStorage}
 		old, err := s.api.Stream(ctx, r.config.Stream)
 		if err == nil {
-			if want = old.CachedInfo().Config; r.unfit(want) != nil {
-				return old, nil
+			want = old.CachedInfo().Config
+			if err := r.unfit(want); err != nil {
+				return nil, err
 			}
 		} else if !errors.Is(err, js.ErrStreamNotFound) {
 			return nil, err

@@ -65,7 +65,8 @@ func (r *rig) deal(random *rand.Rand, count int, losesSlot bool, dealt map[strin
 				length += 10 * time.Second
 			}
 			if !overlaps || slices.ContainsFunc(active, func(other fault) bool { return other.target == f.target || other.exclusive || f.exclusive }) {
-				active = r.heal(active)
+				r.heal(active)
+				active = nil
 			}
 			name := fmt.Sprint(f.target, " ", f.name)
 			r.note("%s for %s", name, length.Round(time.Millisecond))
@@ -80,10 +81,9 @@ func (r *rig) deal(random *rand.Rand, count int, losesSlot bool, dealt map[strin
 	}
 }
 
-func (r *rig) heal(active []fault) []fault {
+func (r *rig) heal(active []fault) {
 	for _, f := range slices.Backward(active) {
 		f.mend()
 	}
 	r.revive()
-	return nil
 }
