@@ -44,10 +44,12 @@ func (r *recorder) End(e change.Ending)                                         
 func (r *recorder) Miss(schema.SegmentID, checkpoint.LSN, string) {
 	r.events = append(r.events, "miss")
 }
-func (*recorder) Locate(context.Context, *change.Receipt) (schema.SegmentID, error) { return 1, nil }
-func (*recorder) Stray(context.Context, schema.OID) (bool, error)                   { return true, nil }
-func (*recorder) Request(change.Request)                                            {}
-func (*recorder) Advance(checkpoint.LSN, int64)                                     {}
+func (*recorder) Locate(context.Context, *change.Receipt) ([]schema.SegmentID, error) {
+	return []schema.SegmentID{1}, nil
+}
+func (*recorder) Stray(context.Context, schema.OID) (bool, error) { return true, nil }
+func (*recorder) Request(change.Request)                          {}
+func (*recorder) Advance(checkpoint.LSN, int64)                   {}
 
 func (r *recorder) Row(row *change.Row) error {
 	require.Len(r.t, row.Values, len(row.Shape.Columns))

@@ -2,6 +2,7 @@ package capture
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"time"
 
@@ -34,20 +35,31 @@ func (d *Decoder) Bridge(ctx context.Context, receipts func(each func(*change.Re
 // apply passes on what a receipt means for the archive. Only a receipt makes
 // a removal retention's; any other TRUNCATE or DELETE is the application's.
 func (d *Decoder) apply(ctx context.Context, receipt *change.Receipt) error {
-	id, err := d.locate(ctx, receipt)
+	ids, err := d.locate(ctx, receipt)
 	if err != nil {
 		return err
 	}
-	ending := change.Ending{Reason: change.Retired, Segment: schema.Segment{ID: id}, Receipt: receipt}
 	keys := receipt.Keys
-	receipt.Keys = nil
-	op := change.Return
+	if receipt.Keys = nil; len(ids) == 0 {
+		d.end(change.Ending{Reason: change.Discarded, Receipt: receipt}, false)
+	} else if receipt.Mode == change.DeleteRows {
+		d.retiring[receipt.OID] += receipt.Rows
+	}
+	for i, id := range ids {
+		own := *receipt
+		own.Echo = i > 0
+		if err := d.applyTo(ctx, id, &own, keys); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *Decoder) applyTo(ctx context.Context, id schema.SegmentID, receipt *change.Receipt, keys []byte) error {
+	ending, op := change.Ending{Reason: change.Retired, Segment: schema.Segment{ID: id}, Receipt: receipt}, change.Return
 	switch {
-	case id == 0:
-		ending.Reason = change.Discarded
 	case receipt.Mode == change.DeleteRows:
 		ending.Reason, op = change.Thinned, change.Retire
-		d.retiring[receipt.OID] += receipt.Rows
 	case receipt.Mode == change.RestoreKept:
 		ending.Reason, op = change.Restored, change.Recall
 	case receipt.Mode == change.Restore && keys != nil:
@@ -55,11 +67,11 @@ func (d *Decoder) apply(ctx context.Context, receipt *change.Receipt) error {
 	case receipt.Mode == change.Restore:
 		ending.Reason = change.Returned
 	}
-	d.end(ending, ending.Reason == change.Retired && receipt.Mode == change.Truncate)
-	if keys == nil || id == 0 {
+	d.end(ending, ending.Reason == change.Retired && receipt.Mode == change.Truncate && !receipt.Echo)
+	if keys == nil {
 		return nil
 	}
-	err = d.buryAll(ctx, id, op, keys)
+	err := d.buryAll(ctx, id, op, keys)
 	if errors.Is(err, schema.ErrTuple) {
 		d.out.Miss(id, d.at.LSN, "a receipt's keys do not fit it")
 		return nil
@@ -67,15 +79,21 @@ func (d *Decoder) apply(ctx context.Context, receipt *change.Receipt) error {
 	return err
 }
 
-func (d *Decoder) locate(ctx context.Context, receipt *change.Receipt) (id schema.SegmentID, err error) {
-	if id = d.located[receipt.Segment]; receipt.Segment == 0 || id != 0 && !receipt.Mode.Removes() {
-		return id, nil
+func (d *Decoder) locate(ctx context.Context, receipt *change.Receipt) ([]schema.SegmentID, error) {
+	if receipt.Segment == 0 {
+		return nil, nil
 	}
-	if id, err = d.catalog.Locate(ctx, receipt); receipt.Mode.Removes() {
-		id = d.latest(id)
+	if id := d.located[receipt.Segment]; id != 0 && !receipt.Mode.Removes() {
+		return []schema.SegmentID{id}, nil
 	}
-	d.located[receipt.Segment] = id
-	return id, err
+	ids, err := d.catalog.Locate(ctx, receipt)
+	if len(ids) > 0 {
+		if receipt.Mode.Removes() {
+			ids[0] = d.latest(ids[0])
+		}
+		d.located[receipt.Segment] = ids[0]
+	}
+	return ids, err
 }
 
 // buryAll emits a tombstone for each of a receipt's keys.
@@ -95,10 +113,36 @@ func (d *Decoder) buryAll(ctx context.Context, id schema.SegmentID, op change.Op
 		} else if err := shape.SplitKey(key, row.Values); err != nil {
 			return err
 		}
-		row.Position, keys = d.next(), rest
+		for _, i := range shape.Key {
+			if row.Values[i], ok = resize(row.Values[i], shape.Columns[i].Type); !ok {
+				break
+			}
+		}
+		if row.Position, keys = d.next(), rest; !ok {
+			continue
+		}
 		if err := d.out.Row(&row); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+var integerSizes = map[string]int{"int2": 2, "int4": 4, "int8": 8}
+
+// resize reads a key as an integer of another size, for an archive that has the column as it was before it was widened.
+func resize(value []byte, to schema.Type) (_ []byte, fits bool) {
+	size := integerSizes[to.Name]
+	if size == 0 || size == len(value) || to.Kind != schema.Base {
+		return value, true
+	}
+	if len(value) == 0 || len(value) > 8 {
+		return nil, false
+	}
+	n := int64(int8(value[0]))
+	for _, b := range value[1:] {
+		n = n<<8 | int64(b)
+	}
+	spare := 64 - 8*size
+	return binary.BigEndian.AppendUint64(nil, uint64(n))[8-size:], n<<spare>>spare == n
 }

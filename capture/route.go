@@ -25,8 +25,8 @@ type Catalog interface {
 	Stray(ctx context.Context, oid schema.OID) (bool, error)
 	// Shape returns the shape of a segment, also of one that has ended, or nil.
 	Shape(ctx context.Context, id schema.SegmentID) (*schema.Shape, error)
-	// Locate returns the segment that a receipt is about, or zero. Its own number may be another archive's.
-	Locate(ctx context.Context, receipt *change.Receipt) (schema.SegmentID, error)
+	// Locate returns the segment that a receipt is about, if any, and then those that may still have its rows as they were before an alteration.
+	Locate(ctx context.Context, receipt *change.Receipt) ([]schema.SegmentID, error)
 }
 
 // route says where a relation's changes go.

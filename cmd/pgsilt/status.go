@@ -82,9 +82,9 @@ func printPipeline(w io.Writer, s *app.Status) {
 		if !gap.Mended.IsZero() {
 			field("past gap", moment(gap.Found)+": "+gap.Cause)
 		}
-		for _, lost := range gap.Lost {
-			field("lost", lost)
-		}
+	}
+	for _, loss := range s.Losses {
+		field("lost", moment(loss.Found)+": "+loss.Cause)
 	}
 	fmt.Fprintln(w)
 }

@@ -99,6 +99,11 @@ func (a *App) captureStatus(ctx context.Context, s *RelayStatus) error {
 
 func (a *App) streamStatus(ctx context.Context, s *RelayStatus, state *clickhouse.State) error {
 	stream, err := a.relay.Open(ctx)
+	if errors.Is(err, jetstream.ErrNoStream) && state != nil && state.Catalog.Relay.ID != "" {
+		if slot, err := a.source().Slot(ctx); err == nil && slot.Confirmed > state.Durable.LSN() {
+			s.gap = "the relay's stream is gone"
+		}
+	}
 	if err != nil {
 		return err
 	}

@@ -123,7 +123,7 @@ func (a *App) awaitReady(ctx context.Context, role Role, meanwhile func()) error
 type Caught struct {
 	Tables int    `json:"tables"`
 	LSN    string `json:"lsn"`
-	// Troubles says which tables, or parts of them, could not be archived, and which retired rows a gap has turned out to have lost.
+	// Troubles says which tables, or parts of them, could not be archived, and which retired rows have turned out to be lost.
 	Troubles []string `json:"troubles"`
 }
 
@@ -162,9 +162,9 @@ func caught(state *clickhouse.State, began time.Time) *Caught {
 			c.Troubles = append(c.Troubles, troubles(state.Catalog, t)...)
 		}
 	}
-	for _, gap := range state.Catalog.Gaps {
-		if gap.Mended.After(began) {
-			c.Troubles = append(c.Troubles, gap.Lost...)
+	for _, loss := range state.Catalog.Losses {
+		if loss.Found.After(began) {
+			c.Troubles = append(c.Troubles, loss.Cause)
 		}
 	}
 	return c

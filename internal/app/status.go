@@ -32,14 +32,16 @@ type Status struct {
 	// Stalled says why the views are further behind than the archive, if they are.
 	Stalled string `json:"stalled,omitempty"`
 	// Gap is the gap that holds retention now. Gaps lists all that were recorded.
-	Gap    string        `json:"gap,omitempty"`
-	Gaps   []schema.Gap  `json:"gaps"`
+	Gap  string       `json:"gap,omitempty"`
+	Gaps []schema.Gap `json:"gaps"`
+	// Losses names the tables with retired rows that the archive does not have as they were removed.
+	Losses []schema.Loss `json:"losses"`
 	Tables []TableStatus `json:"tables"`
 }
 
 // Status changes nothing. If it cannot read the archive, it returns what the source and the relay can tell beside the error.
 func (a *App) Status(ctx context.Context) (*Status, error) {
-	s := &Status{Archive: "embedded in " + a.Config.DataDir, Gaps: []schema.Gap{}, Tables: []TableStatus{}}
+	s := &Status{Archive: "embedded in " + a.Config.DataDir, Gaps: []schema.Gap{}, Losses: []schema.Loss{}, Tables: []TableStatus{}}
 	if err := a.openSource(ctx); err != nil {
 		return nil, err
 	}
@@ -113,7 +115,7 @@ func (a *App) lag(ctx context.Context, s *Status, state *clickhouse.State) error
 	if err != nil {
 		return err
 	}
-	s.LSN, s.Gaps = state.Durable.LSN().String(), append(s.Gaps, state.Catalog.Gaps...)
+	s.LSN, s.Gaps, s.Losses = state.Durable.LSN().String(), append(s.Gaps, state.Catalog.Gaps...), append(s.Losses, state.Catalog.Losses...)
 	if s.LagBytes = state.Durable.LSN().Behind(head); s.LagBytes > 0 && !state.Time.IsZero() {
 		err = a.db.QueryRow(ctx, `SELECT greatest(round(extract(epoch FROM now() - $1), 1), 0)`, state.Time).Scan(&s.LagSeconds)
 	}

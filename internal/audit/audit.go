@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/pgsilt/pgsilt/internal/change"
-	"github.com/pgsilt/pgsilt/internal/digest"
 	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/problem"
@@ -77,7 +76,9 @@ func (a *Auditor) Audit(ctx context.Context, name string, t *schema.Table) (*Rep
 	if err != nil {
 		return nil, err
 	}
-	endings = slices.DeleteFunc(endings, func(e change.Ending) bool { return e.Receipt.Table != name && (t == nil || e.Segment.Table != t.ID) })
+	endings = slices.DeleteFunc(endings, func(e change.Ending) bool {
+		return e.Receipt.Echo || e.Receipt.Table != name && (t == nil || e.Segment.Table != t.ID)
+	})
 	r := &Report{Table: name, Removals: []Removal{}, Restores: []*change.Receipt{}, Gaps: []schema.Gap{}, Unproven: []Unproven{}, Faults: []string{}, Notes: []string{},
 		links: map[string]change.Ending{}}
 	checks, err := a.check(ctx, r, t, endings)
@@ -139,18 +140,10 @@ func (a *Auditor) check(ctx context.Context, r *Report, t *schema.Table, endings
 	if t == nil {
 		return checks, nil
 	}
-	for _, e := range endings {
-		if e.Reason == change.Retired {
-			rows := clickhouse.Selection{Shape: e.Shape, Segment: e.Segment.ID, Cut: clickhouse.UpTo(&a.State.Checkpoint, e.Epoch, e.LSN)}
-			if err := a.compare(ctx, r, rows, []*change.Receipt{e.Receipt}, checks); err != nil {
-				return nil, err
-			}
-		}
-	}
-	for _, run := range clickhouse.Thinnings(t, endings) {
-		run.Kept.Ever = true
-		rows := clickhouse.Selection{Shape: run.Shape, Segment: run.Segment.ID, Cut: clickhouse.UpTo(&a.State.Checkpoint, run.Kept.To.Epoch, run.Kept.To.LSN), Table: t, Kept: &run.Kept}
-		if err := a.compare(ctx, r, rows, run.Receipts, checks); err != nil {
+	// What is older than the period is left out, as it may be far more.
+	endings = slices.DeleteFunc(slices.Clone(endings), func(e change.Ending) bool { return e.Receipt.Time.Before(a.From) })
+	for _, removal := range clickhouse.Removals(&a.State.Checkpoint, t, endings) {
+		if err := a.compare(ctx, r, removal, checks); err != nil {
 			return nil, err
 		}
 	}
@@ -158,18 +151,14 @@ func (a *Auditor) check(ctx context.Context, r *Report, t *schema.Table, endings
 }
 
 // compare checks rows against the sum of their receipts.
-func (a *Auditor) compare(ctx context.Context, r *Report, rows clickhouse.Selection, receipts []*change.Receipt, checks map[*change.Receipt]string) error {
+func (a *Auditor) compare(ctx context.Context, r *Report, removal clickhouse.Removal, checks map[*change.Receipt]string) error {
+	receipts, want := removal.Receipts, removal.Sum()
 	if !slices.ContainsFunc(receipts, func(receipt *change.Receipt) bool { return a.within(receipt.Time) }) {
 		return nil
 	}
-	var want digest.Sum
-	for _, receipt := range receipts {
-		sum, _ := digest.Parse(receipt.Digest, receipt.Rows) // one that cannot be read will not match
-		want.Add(sum)
-	}
 	task := a.Progress.Start("checking "+receipts[0].Name, progress.Rows, int64(want.Rows))
 	defer task.Done()
-	got, err := a.Archive.Sum(ctx, rows, func() { task.Add(1) })
+	got, err := a.Archive.Sum(ctx, removal.Rows, func() { task.Add(1) })
 	result := Intact
 	if got != want {
 		result = Damaged

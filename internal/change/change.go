@@ -78,6 +78,8 @@ const (
 	Restored Reason = "restored"
 	// Thinned ends nothing. It records the receipt of a deletion of some rows, whose tombstones follow it.
 	Thinned Reason = "thinned"
+	// Undone ends nothing. It records that the source, having gone back in time, lacks a receipt. Should it have it again, it counts again.
+	Undone Reason = "undone"
 	// Discarded records the receipt of a removal from a table that is not archived, or a relation that this archive never had.
 	Discarded Reason = "discarded"
 )

@@ -22,6 +22,10 @@ type Receipt struct {
 	Rows    uint64           `json:"rows"`
 	Bytes   int64            `json:"bytes"`
 	Digest  string           `json:"digest"`
+	// Form is the relation's columns at a removal. An archive that is behind may have them otherwise.
+	Form schema.Signature `json:"form,omitempty"`
+	// Echo marks the copy with which such an archive also keeps the rows that it has from before an alteration.
+	Echo bool `json:"echo,omitempty"`
 	// Chain is a removal's Link, and Previous that of the table's removal before it.
 	Previous string `json:"previous"`
 	Chain    string `json:"chain"`

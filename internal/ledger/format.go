@@ -44,7 +44,8 @@ CREATE TABLE pgsilt.removals (
 	keys       bytea,
 	table_name text NOT NULL,
 	previous   text NOT NULL,
-	chain      text NOT NULL
+	chain      text NOT NULL,
+	form       text NOT NULL
 );
 DO $$ BEGIN ALTER TABLE pgsilt.removals ALTER keys SET COMPRESSION lz4; EXCEPTION WHEN feature_not_supported THEN END $$;
 CREATE INDEX ON pgsilt.removals (table_name, id) WHERE chain <> '';

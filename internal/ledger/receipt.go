@@ -32,9 +32,9 @@ func Write(ctx context.Context, tx pgx.Tx, archive string, r *change.Receipt) er
 		r.Chain = r.Link()
 	}
 	return tx.QueryRow(ctx, `
-		INSERT INTO pgsilt.removals (archive, mode, segment, relation, name, bound, row_count, bytes, digest, keys, table_name, previous, chain)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) RETURNING id`,
-		archive, r.Mode, r.Segment, r.OID, r.Name, r.Bound, r.Rows, r.Bytes, r.Digest, r.Keys, r.Table, r.Previous, r.Chain).Scan(&r.ID)
+		INSERT INTO pgsilt.removals (archive, mode, segment, relation, name, bound, row_count, bytes, digest, keys, table_name, previous, chain, form)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) RETURNING id`,
+		archive, r.Mode, r.Segment, r.OID, r.Name, r.Bound, r.Rows, r.Bytes, r.Digest, r.Keys, r.Table, r.Previous, r.Chain, r.Form).Scan(&r.ID)
 }
 
 // Trim clears the keys of a table's receipts that are over 30 days old. Call it only when the archive has them all.
@@ -67,7 +67,7 @@ func ReceiptsOn(ctx context.Context, conn *pgx.Conn, archive string, each func(*
 		})
 }
 
-const receiptColumns = 15
+const receiptColumns = 16
 
 // Parse reads a row of the receipts table in wire form. Keys points into values.
 func Parse(values [][]byte) (_ *change.Receipt, archive string, _ error) {
@@ -83,6 +83,7 @@ func Parse(values [][]byte) (_ *change.Receipt, archive string, _ error) {
 		Segment: schema.SegmentID(number(4)), OID: schema.OID(binary.BigEndian.Uint32(values[5])),
 		Name: string(values[6]), Bound: string(values[7]), Rows: uint64(number(8)), Bytes: number(9),
 		Digest: string(values[10]), Keys: values[11], Table: string(values[12]), Previous: string(values[13]), Chain: string(values[14]),
+		Form: schema.Signature(values[15]),
 	}, string(values[1]), nil
 }
 

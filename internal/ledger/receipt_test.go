@@ -8,7 +8,7 @@ import (
 )
 
 func FuzzReceipt(f *testing.F) {
-	f.Add([]byte("12345678|archive|12345678|drop|12345678|1234|name|bound|12345678|12345678|digest||table|previous|chain"))
+	f.Add([]byte("12345678|archive|12345678|drop|12345678|1234|name|bound|12345678|12345678|digest||table|previous|chain|form"))
 	f.Add([]byte("1|2"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		values := bytes.Split(data, []byte("|"))

@@ -3,17 +3,10 @@ package pipeline
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"log/slog"
-	"maps"
-	"slices"
-	"time"
 
 	"github.com/pgsilt/pgsilt/capture"
-	"github.com/pgsilt/pgsilt/internal/audit"
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/ledger"
-	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/reconcile"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
@@ -35,11 +28,8 @@ func (s *session) cross(ctx context.Context, decoder *capture.Decoder) error {
 			return each(r)
 		})
 	}
-	lastRemoval, unaudited := map[string]int64{}, map[string]time.Time{}
+	lastRemoval := map[string]int64{}
 	err = missed(func(r *change.Receipt) error {
-		if _, noted := unaudited[r.Table]; r.Digest != "" && !noted {
-			unaudited[r.Table] = r.Time
-		}
 		if r.Mode.Removes() {
 			lastRemoval[r.Table] = r.ID
 		}
@@ -60,13 +50,9 @@ func (s *session) cross(ctx context.Context, decoder *capture.Decoder) error {
 			}
 			return each(r)
 		})
-		s.tracker.Edit(func(c *schema.Catalog) {
-			gap := c.OpenGap()
-			if maps.Copy(unaudited, gap.Unaudited); rewound {
-				gap.Rewound = cmp.Or(gap.Rewound, gap.Epoch)
-			}
-			gap.Unaudited = unaudited
-		})
+		if rewound {
+			s.tracker.Edit(func(c *schema.Catalog) { c.OpenGap().Rewound = cmp.Or(c.OpenGap().Rewound, c.OpenGap().Epoch) })
+		}
 		return err
 	})
 	if err == nil {
@@ -81,41 +67,4 @@ func (s *session) cross(ctx context.Context, decoder *capture.Decoder) error {
 
 func (s *session) reconciler() *reconcile.Reconciler {
 	return &reconcile.Reconciler{Source: s.source, Sides: s.sides, Owner: s}
-}
-
-// auditGaps reads back the rows of the removals that fell into gaps. An archive from an old backup lacks some.
-func (s *session) auditGaps(ctx context.Context) error {
-	state := s.feed.latest()
-	for _, gap := range state.Catalog.Gaps {
-		if len(gap.Unaudited) == 0 {
-			continue
-		}
-		lost := slices.Clone(gap.Lost)
-		for _, name := range slices.Sorted(maps.Keys(gap.Unaudited)) {
-			var table *schema.Table
-			if i := slices.IndexFunc(state.Catalog.Tables, func(t *schema.Table) bool { return t.Name.String() == name }); i >= 0 {
-				table = state.Catalog.Tables[i]
-			} else if s.sides.Config.Follows() {
-				continue
-			}
-			report, err := (&audit.Auditor{Archive: s.sides.Archive, State: state, Progress: s.sides.Progress, From: gap.Unaudited[name]}).Audit(ctx, name, table)
-			if err != nil {
-				return err
-			}
-			for _, fault := range report.Faults {
-				slog.Error("the archive lacks retired rows; find a newer backup of it", "table", name, "cause", fault)
-			}
-			if len(report.Faults) > 0 {
-				lost = append(lost, fmt.Sprintf("%s (%s in `pgsilt audit %s`)", report.Faults[0], problem.Count(len(report.Faults), "fault"), name))
-			}
-		}
-		err := s.tracker.Update(ctx, func(state *clickhouse.State) {
-			audited := &state.Catalog.Gaps[slices.IndexFunc(state.Catalog.Gaps, func(g schema.Gap) bool { return g.Found.Equal(gap.Found) })]
-			audited.Unaudited, audited.Lost = nil, lost
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

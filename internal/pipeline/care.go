@@ -43,7 +43,7 @@ func (s *session) care(ctx context.Context) error {
 		if err := s.work(ctx); err != nil {
 			return err
 		}
-		if err := s.auditGaps(ctx); err != nil {
+		if err := s.findLosses(ctx); err != nil {
 			return err
 		}
 		if time.Since(prepared) > lookAtLeastEvery { // a former owner that woke may have put older views back

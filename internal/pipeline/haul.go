@@ -24,6 +24,7 @@ type haul struct {
 	*spell
 	carrier *Carrier
 	stream  *jetstream.Stream
+	archive string
 	// header is the last frame's.
 	header jetstream.Header
 
@@ -61,8 +62,13 @@ func (h *haul) run(stop context.Context) (err error) {
 // awaitEntry waits for the other half to set the pipeline up. Until then a slot would be for nobody.
 func (h *haul) awaitEntry(ctx context.Context) error {
 	for polls := 0; ; polls++ {
-		if entry, err := ledger.Read(ctx, h.source.DB, h.source.Name); entry != nil || err != nil {
+		entry, err := ledger.Read(ctx, h.source.DB, h.source.Name)
+		if err != nil {
 			return err
+		}
+		if entry != nil {
+			h.archive = entry.Archive
+			return nil
 		}
 		if polls == 20 {
 			slog.Info("capture waits for the archive to be set up by `pgsilt run --role apply`")
@@ -95,9 +101,7 @@ func (h *haul) open(ctx context.Context) error {
 	if last == nil {
 		gap, err = h.unsound(ctx, slot)
 		h.begin(origin, slot.Confirmed, "")
-	} else if !origin.Source.SameDatabase(last.Source) && !h.carrier.config.AdoptSource {
-		return preflight.OtherDatabase("the "+h.stream.String(), h.source)
-	} else {
+	} else if err = preflight.Feeds(ctx, h.source, h.carrier.config, h.stream, last); err == nil {
 		gap, err = h.source.Gap(ctx, origin, last.Progress(), slot.Confirmed)
 		h.header = *last
 		h.header.Frame = capture.Frame{Before: last.Stored(), After: last.Stored(), Micros: last.Micros}
@@ -155,12 +159,12 @@ func (h *haul) begin(origin capture.Origin, lsn checkpoint.LSN, cause string) {
 }
 
 var errFull = problem.New("the relay is full, so PostgreSQL holds the log again",
-	"bring back the archive that `pgsilt status` shows to be behind, or tear it down; or raise max_size under relay, which must exceed the largest transaction")
+	"raise max_size under relay, which must exceed the largest transaction; or, if `pgsilt status` shows an archive that is behind, bring that back or tear it down")
 
 // store returns once a frame is durable. Only then may the slot be told.
 func (h *haul) store(ctx context.Context, frame *capture.Frame) error {
 	var full time.Time
-	h.header.Frame, h.header.Beat = *frame, h.beats.Load()
+	h.header.Frame, h.header.Beat, h.header.Archive = *frame, h.beats.Load(), h.archive
 	err := h.stream.Append(ctx, h.header, func() error {
 		switch options := h.carrier.options; {
 		case full.IsZero():

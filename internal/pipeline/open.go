@@ -53,7 +53,7 @@ func (s *session) open(ctx context.Context) error {
 	} else if s.draining != "" {
 		s.record(s.draining, "")
 	}
-	if err := s.beat(ctx); err != nil {
+	if err := cmp.Or(s.beat(ctx), s.source.DB.QueryRow(ctx, `SELECT now()`).Scan(&s.tracker.began)); err != nil {
 		return err
 	}
 	if err := s.tracker.Update(ctx, func(state *clickhouse.State) { state.Resume(term, resume) }); err != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/pgsilt/pgsilt/capture"
@@ -82,7 +83,8 @@ func (l *relayLog) bear(ctx context.Context) error {
 func silence(ctx context.Context, source capture.Source, length time.Duration) *problem.Problem {
 	p := problem.New(fmt.Sprintf("nothing has come through the relay for %s", length), "see that `pgsilt run` captures for the pipeline "+source.Log+", into the same relay")
 	if entry, _ := ledger.Read(ctx, source.DB, source.Log); entry != nil && entry.Capture.Error != "" {
-		p.Fix += "; its last error: " + entry.Capture.Error
+		cause, fix, _ := strings.Cut(strings.Replace(entry.Capture.Error, "\n ", ";", 1), "; fix: ")
+		p.Cause, p.Fix = p.Cause+": "+cause, cmp.Or(fix, p.Fix)
 	}
 	return p
 }

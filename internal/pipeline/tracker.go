@@ -21,6 +21,8 @@ type tracker struct {
 	archive *clickhouse.Archive
 	// publish is called with each state once it is committed. Nobody changes that state again.
 	publish func(*clickhouse.State)
+	// began is the source's clock when the session began.
+	began   time.Time
 	version atomic.Uint64
 	durable atomic.Uint64
 
@@ -37,6 +39,8 @@ type tracker struct {
 	looked bool
 	// ended holds every retired segment, and the other ended ones that a restore has named.
 	ended map[schema.SegmentID]change.Ending
+	// suspected has, by table, the count of the last checkpoint before a removal was put in doubt.
+	suspected map[string]uint32
 	// failed is set by a commit that did not succeed, after which memory and archive may disagree.
 	failed error
 }

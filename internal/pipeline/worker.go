@@ -171,7 +171,7 @@ func (w *worker) take(ctx context.Context, s *spell, work func(context.Context, 
 	var gap *checkpoint.GapError
 	if owned.Err() != nil && !stopped(owned) {
 		err = context.Cause(owned)
-	} else if err != nil && ctx.Err() == nil && !errors.As(err, &gap) {
+	} else if err != nil && ctx.Err() == nil && !errors.As(err, &gap) && s.owner.Check() == nil {
 		_ = w.half.SetError(last, w.source.DB, w.source.Name, err.Error()) // the source may be what failed
 	}
 	w.owning.Store(false)

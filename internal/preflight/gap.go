@@ -2,9 +2,12 @@ package preflight
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/pgsilt/pgsilt/capture"
+	"github.com/pgsilt/pgsilt/internal/config"
 	"github.com/pgsilt/pgsilt/internal/ledger"
+	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
 	"github.com/pgsilt/pgsilt/sink/jetstream"
 )
@@ -62,4 +65,21 @@ func Head(ctx context.Context, source capture.Source, stream *jetstream.Stream) 
 		gap, err = source.Gap(ctx, now, last.Progress(), slot.Confirmed)
 	}
 	return last, gap, err
+}
+
+// Feeds refuses a stream, by its last message, that is filled from another database.
+func Feeds(ctx context.Context, source capture.Source, c *config.Config, stream *jetstream.Stream, last *jetstream.Header) error {
+	now, err := source.Identify(ctx)
+	if err != nil || last == nil || now.SameDatabase(last.Source) {
+		return err
+	}
+	entry, err := ledger.Read(ctx, source.DB, source.Log)
+	switch {
+	case err != nil || c.AdoptSource && (entry == nil || entry.Archive == last.Archive):
+		return err
+	case entry != nil && entry.Archive == last.Archive:
+		return OtherDatabase("the "+stream.String(), source)
+	}
+	return problem.New(fmt.Sprintf("the %s is another pipeline's, and is filled from another database", stream),
+		"set another `stream:` under relay; or, if nothing uses it, delete it")
 }

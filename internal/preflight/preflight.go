@@ -66,7 +66,11 @@ func CheckCapture(ctx context.Context, db *pg.DB, relay *jetstream.Relay, c *con
 	}
 	stream, err := relay.Open(ctx)
 	if err == nil {
-		stream.Close()
+		defer stream.Close()
+		var last *jetstream.Header
+		if last, err = stream.Last(ctx); err == nil && r.replicates {
+			err = Feeds(ctx, capture.NewSource(db, c), c, stream, last)
+		}
 	} else if errors.Is(err, jetstream.ErrNoStream) && !c.Follows() {
 		return r, nil
 	} else if errors.Is(err, jetstream.ErrNoStream) {
@@ -116,6 +120,9 @@ func (r *Report) pairing(ctx context.Context, source capture.Source, c *config.C
 			return err
 		}
 		return Belongs(ctx, source, c, state, now.Source)
+	}
+	if slot, err := source.Slot(ctx); err == nil && c.MaxWALHeld != 0 && slot.Held() > c.MaxWALHeld {
+		r.Notes = append(r.Notes, problem.New("the slot holds more than max_wal_held, so `run` would give it up", "raise that for one run to keep the history"))
 	}
 	r.adopting = state != nil && !state.Catalog.Source.SameDatabase(now.Source)
 	if r.Gap, err = CurrentGap(ctx, source, archive, state, now, c.Relay != nil); r.Gap != "" {

@@ -92,7 +92,7 @@ func (s *Sides) Prove(ctx context.Context, leaf *catalog.Leaf, catchUp CatchUp) 
 		if err != nil {
 			return nil, err
 		}
-		return nil, differs(findings.Summary(), findings.Examples...)
+		return nil, differs(segment, findings.Summary(), findings.Examples...)
 	}
 	if err := moment.checkRestorable(ctx, leaf, "true"); err != nil {
 		return nil, err
@@ -120,7 +120,10 @@ func (m *Moment) segment(leaf *catalog.Leaf) (*schema.Segment, error) {
 	return segment, nil
 }
 
-func differs(summary string, examples ...string) *Refusal {
+func differs(segment *schema.Segment, summary string, examples ...string) *Refusal {
+	if segment.State == schema.Unchecked {
+		return &Refusal{Reason: "its archive is about to be repaired: " + segment.Reason}
+	}
 	return &Refusal{Differs: true, Reason: fmt.Sprintf("the archive differs (%s): %s; mend it with `pgsilt verify --repair`", summary, strings.Join(examples, "; "))}
 }
 
@@ -176,6 +179,7 @@ func (s *Sides) Redeem(ctx context.Context, tx pgx.Tx, catchUp CatchUp, claims [
 		receipts[i] = receipt(claim.leaf, claim.Mode)
 		if receipts[i].Rows, receipts[i].Bytes = claim.rows, claim.Bytes; claim.comparison != nil {
 			receipts[i].Segment, receipts[i].Digest = claim.comparison.Segment, claim.comparison.Source.String()
+			receipts[i].Form = signature(claim.state.Catalog, claim.comparison.Segment)
 		}
 	}
 	return receipts, s.record(ctx, tx, state, receipts)
@@ -220,6 +224,11 @@ func (p *Proof) holds(state *clickhouse.State, now *catalog.Relation) error {
 		return &Refusal{Reason: "its storage, columns, bounds or publication changed after the proof", Outdated: true}
 	}
 	return nil
+}
+
+func signature(c *schema.Catalog, id schema.SegmentID) schema.Signature {
+	s := c.Segment(id)
+	return c.Table(s.Table).Signature(s)
 }
 
 func receipt(leaf *catalog.Leaf, mode change.Mode) *change.Receipt {

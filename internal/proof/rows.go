@@ -48,6 +48,7 @@ type RowProof struct {
 
 type provenRows struct {
 	segment schema.SegmentID // zero for a table that is not archived
+	form    schema.Signature
 	print   string
 	ids     []pg.TID
 	hashes  []digest.Hash
@@ -117,7 +118,7 @@ func (m *Moment) proveRows(ctx context.Context, leaf *catalog.Leaf, p *provenRow
 	if _, err := m.relation(ctx, segment); err != nil {
 		return err
 	}
-	p.segment = segment.ID
+	p.segment, p.form = segment.ID, signature(m.State.Catalog, segment.ID)
 	shape, where := m.State.Catalog.Shape(segment), pg.Covering("ctid", p.ids)
 	keys, err := p.readSource(ctx, m.Snapshot, shape, " FROM ONLY "+leaf.Name.SQL()+" WHERE "+where)
 	if err != nil {
@@ -132,7 +133,7 @@ func (m *Moment) proveRows(ctx context.Context, leaf *catalog.Leaf, p *provenRow
 	if err != nil {
 		return err
 	}
-	return cmp.Or(p.match(shape, archived), m.checkRestorable(ctx, leaf, where))
+	return cmp.Or(p.match(segment, shape, archived), m.checkRestorable(ctx, leaf, where))
 }
 
 // readSource hashes the rows, and returns their keys as the archive stores them.
@@ -189,7 +190,7 @@ func sum(hashes []digest.Hash) (total digest.Sum) {
 }
 
 // match refuses unless the archive has each row. In a multiset it may have twins of them too.
-func (p *provenRows) match(shape *schema.Shape, archived []digest.Hash) error {
+func (p *provenRows) match(segment *schema.Segment, shape *schema.Shape, archived []digest.Hash) error {
 	if sum(archived) == sum(p.hashes) {
 		return nil
 	}
@@ -205,10 +206,10 @@ func (p *provenRows) match(shape *schema.Shape, archived []digest.Hash) error {
 		if len(shape.Key) > 0 && shape.SplitKey(p.key(i)[4:], values) == nil {
 			row = describe(shape, values)
 		}
-		return differs("an expired row", row+" is missing from the archive, or has another value there")
+		return differs(segment, "an expired row", row+" is missing from the archive, or has another value there")
 	}
 	if len(shape.Key) > 0 {
-		return differs("an expired row", "one is in the archive more than once")
+		return differs(segment, "an expired row", "one is in the archive more than once")
 	}
 	return nil
 }
@@ -256,7 +257,7 @@ func (p *provenRows) receipt(leaf *catalog.Leaf, ids []pg.TID) (*change.Receipt,
 		}
 	}
 	if r.Rows = uint64(len(ids)); p.segment != 0 {
-		r.Segment, r.Digest = p.segment, total.String()
+		r.Segment, r.Digest, r.Form = p.segment, total.String(), p.form
 	}
 	return r, nil
 }

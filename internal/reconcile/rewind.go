@@ -44,9 +44,17 @@ func (r *Reconciler) KeepRestored(ctx context.Context, state *clickhouse.State, 
 	t := &transaction{Reconciler: r, lsn: start, time: time.Now().UTC().Truncate(time.Microsecond), catalog: state.Catalog, cut: clickhouse.Durable(&state.Checkpoint)}
 	t.cut.Bounds = t.cut.Bounds.At(start) // with its own rows, so that none is retired twice
 	t.seq.Store(1 << 39)                  // clear of the receipts from the gap
+	saved, err := r.Sides.Archive.Receipts(ctx, t.cut)
+	if err != nil {
+		return false, err
+	}
+	var notes []change.Ending
 	for _, e := range endings {
 		if !undone(e.Receipt) {
 			continue
+		}
+		if saved(e.Receipt) {
+			notes = append(notes, change.Ending{Position: t.reserve(1), Reason: change.Undone, Receipt: e.Receipt})
 		}
 		if rewound = true; e.Reason != change.Returned && e.Reason != change.Restored {
 			continue
@@ -59,7 +67,7 @@ func (r *Reconciler) KeepRestored(ctx context.Context, state *clickhouse.State, 
 			}
 		}
 	}
-	return rewound, nil
+	return rewound, r.Sides.Archive.End(ctx, t.cut.Bounds.Epoch(), notes)
 }
 
 // keep retires what a restore put into a segment, with a receipt of the archive's own.
@@ -105,7 +113,14 @@ func (r *Reconciler) PairOff(ctx context.Context, state *clickhouse.State) error
 	return t.atomically(ctx, state, concerned, func(ctx context.Context) error {
 		revive := func(e *change.Ending, kept *clickhouse.Kept) error {
 			old := clickhouse.Selection{Shape: e.Shape, Segment: e.Segment.ID, Cut: t.withOwnRows(), Table: t.catalog.Table(e.Segment.Table), Kept: kept}
-			return r.Sides.Archive.Revive(ctx, old, clickhouse.Again{Segments: t.open(e.Segment.Layout), Since: checkpoint.Epoch(t.catalog.OpenGap().Rewound)}, t.reserve)
+			again := clickhouse.Again{Segments: t.open(e.Segment.Layout), Since: checkpoint.Epoch(t.catalog.OpenGap().Rewound)}
+			// The source may have gone back to before a column was added.
+			for _, column := range e.Shape.Columns {
+				if old.Table.Column(column.ID).Dropped {
+					again.Ignored = append(again.Ignored, column.ID)
+				}
+			}
+			return r.Sides.Archive.Revive(ctx, old, again, t.reserve)
 		}
 		for _, e := range endings {
 			if e.Reason == change.Retired {

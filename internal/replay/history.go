@@ -22,7 +22,7 @@ type history struct {
 	next map[schema.SegmentID]schema.SegmentID
 	// aliases has the real ids of the successors that the decoder has made up.
 	aliases  map[schema.SegmentID]schema.SegmentID
-	receipts map[string]schema.SegmentID
+	receipts map[string][]schema.SegmentID
 }
 
 // madeUp is where the decoder's own segment ids begin.
@@ -35,11 +35,11 @@ func newHistory(ctx context.Context, archive *clickhouse.Archive, state *clickho
 		return nil, err
 	}
 	h := &history{catalog: state.Catalog.Clone(), version: 1, segments: map[schema.SegmentID]*schema.Segment{}, lives: map[schema.OID][]*schema.Segment{},
-		next: map[schema.SegmentID]schema.SegmentID{}, aliases: map[schema.SegmentID]schema.SegmentID{}, receipts: map[string]schema.SegmentID{}}
+		next: map[schema.SegmentID]schema.SegmentID{}, aliases: map[schema.SegmentID]schema.SegmentID{}, receipts: map[string][]schema.SegmentID{}}
 	for _, e := range endings {
 		ahead := uint32(e.Epoch) >= state.Catalog.Relay.Epoch && e.LSN >= start
 		if e.Receipt != nil && ahead {
-			h.receipts[e.Receipt.Key()] = e.Segment.ID
+			h.receipts[e.Receipt.Key()] = append(h.receipts[e.Receipt.Key()], e.Segment.ID)
 		}
 		if e.Shape == nil || e.Reason == change.Restored {
 			continue
@@ -94,6 +94,6 @@ func (h *history) Shape(_ context.Context, id schema.SegmentID) (*schema.Shape, 
 	return nil, nil
 }
 
-func (h *history) Locate(_ context.Context, receipt *change.Receipt) (schema.SegmentID, error) {
-	return h.receipts[receipt.Key()], nil
+func (h *history) Locate(_ context.Context, receipt *change.Receipt) ([]schema.SegmentID, error) {
+	return slices.Clone(h.receipts[receipt.Key()]), nil
 }

@@ -133,16 +133,32 @@ func (p *planner) count(ctx context.Context, j *job, part *Part) (err error) {
 	default:
 		j.parts = append(j.parts, part)
 	}
-	if err != nil || part.Reason != change.Retired || part.kept != nil || len(p.State.Catalog.Gaps) == 0 {
+	if err != nil || !slices.Contains(j.parts, part) || part.Receipt == nil {
 		return err
 	}
-	// An archive that was brought back from a backup can have a receipt without all its rows.
-	then := clickhouse.Selection{Shape: part.Shape, Segment: part.Segment.ID, Cut: clickhouse.UpTo(&p.State.Checkpoint, part.Epoch, part.LSN)}
-	rows, err := p.Archive.Count(ctx, then)
-	if err == nil && rows != part.Receipt.Rows {
-		p.plan.note("%s had %d rows when it was removed, and this archive has %d; find a newer backup of it", part.From, part.Receipt.Rows, rows)
+	return p.checkWhole(ctx, j, part)
+}
+
+// checkWhole keeps rows that are known not to be the removed ones out of their own table.
+func (p *planner) checkWhole(ctx context.Context, j *job, part *Part) error {
+	c := p.State.Catalog
+	if _, doubted := c.Unaudited[part.Receipt.Table]; !doubted && !slices.ContainsFunc(c.Losses, func(l schema.Loss) bool { return l.Table == part.Receipt.Table }) {
+		return nil
 	}
-	return err
+	for _, removal := range clickhouse.Removals(&p.State.Checkpoint, j.table, p.then) {
+		if !slices.ContainsFunc(removal.Receipts, func(r *change.Receipt) bool { return r.Key() == part.Receipt.Key() }) {
+			continue
+		}
+		got, err := p.Archive.Sum(ctx, removal.Rows, func() {})
+		if err != nil || got == removal.Sum() {
+			return err
+		}
+		cause := fmt.Sprintf("%s had %s when it was removed, and this archive has %d, not all with those values", part.From, problem.Count(removal.Sum().Rows, "row"), got.Rows)
+		if p.plan.note("%s", cause); p.request.Into == "" && j.home {
+			return problem.New(cause, "use a newer backup of the archive, or restore --into a new table to get what this one has")
+		}
+	}
+	return nil
 }
 
 func (p *planner) selection(t *schema.Table, part *Part, filter string) clickhouse.Selection {

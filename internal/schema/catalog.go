@@ -45,10 +45,13 @@ type Gap struct {
 	Cause string `json:"cause"`
 	// Rewound is set while retired rows may show twice, because the source has them again. It is the epoch from which repairs can have found them.
 	Rewound uint32 `json:"rewound,omitempty"`
-	// Unaudited has, by table, the time of the oldest removal that fell into it, until the archive has been checked for those rows.
-	// Lost is what that check found. Both are replaced, never changed in place.
-	Unaudited map[string]time.Time `json:"unaudited,omitempty"`
-	Lost      []string             `json:"lost,omitempty"`
+}
+
+// Loss is a finding that the archive does not have a table's retired rows as they were removed.
+type Loss struct {
+	Found time.Time `json:"found"`
+	Table string    `json:"table"`
+	Cause string    `json:"cause"`
 }
 
 // Reconcile says where a reconcile writes.
@@ -69,6 +72,10 @@ type Catalog struct {
 	Tables       []*Table   `json:"tables"`
 	Segments     []*Segment `json:"segments"`
 	Gaps         []Gap      `json:"gaps,omitempty"`
+	// Unaudited has, by table, the time of the oldest removal whose rows the archive may lack, until they have been read back.
+	// Losses is what that has found. Both are replaced, never changed in place.
+	Unaudited map[string]time.Time `json:"unaudited,omitempty"`
+	Losses    []Loss               `json:"losses,omitempty"`
 	// Unfinished is the reconcile that is under way, or was abandoned and is still to be swept up.
 	Unfinished  *Reconcile `json:"unfinished,omitempty"`
 	LastLayout  LayoutID   `json:"last_layout"`

@@ -143,10 +143,10 @@ func (a *Archive) Endings(ctx context.Context, cut Cut, reasons ...change.Reason
 	return endings, err
 }
 
-// Receipts returns a test for whether the archive has a receipt.
+// Receipts returns a test for whether the archive has a receipt, and has not undone it.
 func (a *Archive) Receipts(ctx context.Context, cut Cut) (func(*change.Receipt) bool, error) {
-	found, err := texts(ctx, a.t, fmt.Sprintf(`SELECT concat(JSONExtractRaw(record, 'receipt', 'id'), ' ', JSONExtractString(record, 'receipt', 'time'))
-		FROM %s WHERE JSONHas(record, 'receipt') AND %s`, a.stored(endingsTable), cut.condition()))
+	found, err := texts(ctx, a.t, fmt.Sprintf(`SELECT concat(JSONExtractRaw(record, 'receipt', 'id'), ' ', JSONExtractString(record, 'receipt', 'time')) AS key
+		FROM %s WHERE JSONHas(record, 'receipt') AND %s GROUP BY key HAVING argMax(reason, %s) != '%s'`, a.stored(endingsTable), cut.condition(), position, change.Undone))
 	slices.Sort(found)
 	return func(r *change.Receipt) bool {
 		_, saved := slices.BinarySearch(found, r.Key())

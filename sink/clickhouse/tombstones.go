@@ -3,6 +3,7 @@ package clickhouse
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
@@ -24,12 +25,19 @@ type Again struct {
 	// From, if set, takes only those from that LSN on. Since, if set, takes only those that reconciles wrote from that epoch on.
 	From  checkpoint.LSN
 	Since checkpoint.Epoch
+	// Ignored lists columns in which they may differ.
+	Ignored []schema.ColumnID
 }
 
 // Revive cancels those rows of old that were written again, unchanged, in the same layout.
 func (a *Archive) Revive(ctx context.Context, old Selection, among Again, reserve Reserve) error {
 	block := codec.NewBlock(old.Shape)
-	key, value := names(block.Key()), "sipHash128(toString(tuple("+names(block.Columns())+"))) AS _value"
+	// The hash that is a multiset's key covers the ignored columns too.
+	byKey := len(old.Shape.Key) > 0 || among.Ignored == nil
+	compared := slices.DeleteFunc(block.Columns(), func(c codec.Named) bool {
+		return !byKey && c == block.Key()[0] || slices.ContainsFunc(among.Ignored, func(id schema.ColumnID) bool { return c.Name == codec.Name(id) })
+	})
+	key, value := names(block.Key()), "sipHash128(toString(tuple("+names(compared)+"))) AS _value"
 	again := fmt.Sprintf(" FROM %s WHERE _segment IN %s AND NOT _replaces AND _lsn >= %d AND %s",
 		a.stored(rowsTable(old.Shape.Layout)), array(among.Segments), among.From, old.Cut.condition())
 	if among.Since != 0 {
@@ -39,7 +47,9 @@ func (a *Archive) Revive(ctx context.Context, old Selection, among Again, reserv
 	if old.Kept != nil {
 		op = change.Recall
 	}
-	old.keys = fmt.Sprintf("(%s) IN (SELECT %[1]s%s)", key, again)
+	if byKey {
+		old.keys = fmt.Sprintf("(%s) IN (SELECT %[1]s%s)", key, again)
+	}
 	const numbered = "SELECT *, row_number() OVER (PARTITION BY _value) AS _nth FROM (%s)" // so that twins pair off
 	return a.bury(ctx, old, fmt.Sprintf("SELECT * FROM ("+numbered+") WHERE (_value, _nth) IN ("+numbered+")",
 		a.selection(old, "_segment, "+key+", "+value), "SELECT "+value+again), op, reserve)

@@ -101,13 +101,13 @@ func (r *Relay) connect(ctx context.Context) (*Stream, error) {
 	}
 	secrets, err := secure(c)
 	if err != nil {
-		return nil, problem.Usage("the relay's credentials, nkey or tls cannot be read: "+err.Error(), "name readable files, relative to the config")
+		return nil, problem.Usage("the relay's credentials, nkey or tls cannot be read: "+err.Error(), "name files as NATS's tools write them, by paths relative to the config")
 	}
 	s := &Stream{Relay: r}
 	if s.conn, err = nats.Connect(address, append(options, secrets...)...); errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthExpired) {
 		return nil, problem.New(fmt.Sprintf("NATS refuses the login for %s", r), "correct the user, password or token in the url, or credentials or nkey")
 	} else if err != nil {
-		return nil, fmt.Errorf("cannot reach the relay, %s: %w", r, err)
+		return nil, fmt.Errorf("cannot reach the relay, %s: %w; check the host and the port, that tls:// and the ca match the server, and that it is running", r, err)
 	}
 	if s.api, err = js.New(s.conn); err != nil {
 		s.Close()

@@ -33,6 +33,8 @@ type Header struct {
 	Stretch checkpoint.Stretch `json:"stretch"`
 	// Cause is the gap that lies before the stretch. It is empty if that began at a slot that was there.
 	Cause string `json:"cause,omitempty"`
+	// Archive is the identity of the pipeline's own archive.
+	Archive string `json:"archive"`
 	capture.Origin
 	Beat uint64 `json:"beat"`
 

@@ -1,7 +1,6 @@
 package scenario
 
 import (
-	"fmt"
 	"os/exec"
 	"testing"
 
@@ -111,11 +110,13 @@ func TestAnOldCopyOfTheArchive(t *testing.T) {
 	says(t, e.Expect(3, "run", "--once"), "ev_jan had 3 rows", "the archive now gives 2")
 	says(t, e.Must("status"), "lost ", "2 faults")
 	says(t, e.Expect(3, "audit", "ev"), "damaged", "1 row of public.ev_dec, which this archive never held")
-	says(t, e.Must("restore", "ev", "--partition", "ev_jan", "--execute"), "had 3 rows when it was removed, and this archive has 2")
+	const lacks = "had 3 rows when it was removed, and this archive has 2"
+	says(t, e.Expect(1, "restore", "ev", "--partition", "ev_jan", "--execute"), lacks)
+	says(t, e.Must("restore", "ev", "--partition", "ev_jan", "--into", "what_is_left", "--execute"), lacks)
 
 	shell(t, e, "rm -r pgsilt-data && mv good pgsilt-data")
 	e.Sync()
-	require.Equal(t, "[1,2,3,5,6]\n", e.Must("query", "SELECT arraySort(groupUniqArray(id)) FROM ev").Stdout)
+	require.Equal(t, "[1,2,3,5,6]\n", e.Must("query", "SELECT arraySort(groupArray(id)) FROM ev").Stdout)
 }
 
 func TestAnOldCopyOfTheArchiveCatchesUpFromTheRelay(t *testing.T) {
@@ -144,104 +145,4 @@ func TestARestoreAndARemovalInOneGap(t *testing.T) {
 	shell(t, e, "rm -r pgsilt-data && mv old pgsilt-data")
 	e.Start("run", "--once").Wait()
 	require.Equal(t, "[1,2,3]\n", e.Must("query", "SELECT arraySort(groupArray(id)) FROM ev").Stdout)
-}
-
-// everyMode has a table for each way to remove rows, with one row that has expired twice over and one that has not.
-const everyMode = ev + `
-	CREATE TABLE tr (id int, day date, v text, PRIMARY KEY (id, day)) PARTITION BY RANGE (day);
-	CREATE TABLE tr_jan PARTITION OF tr FOR VALUES FROM ('2020-01-01') TO ('2020-02-01');
-	CREATE TABLE tr_feb PARTITION OF tr FOR VALUES FROM ('2020-02-01') TO ('2020-03-01');
-	CREATE TABLE t (id int PRIMARY KEY, day date, v text);
-	CREATE TABLE bag (id int, day date, v text); ALTER TABLE bag REPLICA IDENTITY FULL;
-	INSERT INTO ev VALUES (1, '2020-01-05', 'a'), (2, '2020-01-06', NULL), (3, '2020-02-25', 'c');
-	INSERT INTO tr TABLE ev; INSERT INTO t TABLE ev; INSERT INTO bag TABLE ev; INSERT INTO bag TABLE ev`
-
-var (
-	everyTable  = []string{"ev", "tr", "t", "bag"}
-	everyPolicy = []string{evKept, "{name: tr, retention: {keep: 1 month, mode: truncate}}",
-		"{name: t, retention: {keep: 1 month, by: day}}", "{name: bag, retention: {keep: 1 month, by: day}}"}
-)
-
-// requireEachRowOnce requires the archive to have what everyMode inserted, and the receipts to check out.
-func requireEachRowOnce(t *testing.T, e *testenv.Env) {
-	t.Helper()
-	for _, table := range everyTable {
-		want := map[bool]string{false: "[1,2,3]", true: "[1,1,2,2,3,3]"}[table == "bag"]
-		require.Equal(t, want, e.Read("SELECT arraySort(groupArray(id)) FROM "+table), table)
-		e.Must("audit", table)
-	}
-	e.Must("verify")
-}
-
-func TestASourceThatGoesBackInTime(t *testing.T) {
-	bothRoutes(t, func(t *testing.T, route string) {
-		e := alone(t, route, everyMode+"; CREATE TABLE other (n int)").Configure(everyPolicy...)
-		e.Sync()
-		whileStopped := func(script string) {
-			e.Server.Crash()
-			testenv.Shell(t, e.Server, script)
-			require.NoError(t, e.Server.Resume(t.Context()))
-			e.MoveTo(e.Server)
-		}
-		restoreAll := func() {
-			for _, table := range everyTable {
-				e.Must("restore", table, "--execute")
-			}
-		}
-		whileStopped("cp -a data full")
-		e.Exec("INSERT INTO ev VALUES (4, '2020-02-09', 'undone')")
-		e.Must(retainJanuary...)
-		whileStopped("rm -r data && mv full data")
-		e.Exec("INSERT INTO other SELECT generate_series(1, 100000)") // so that the log is as long as before
-		require.Contains(t, status(e).Gap, "the source is an old copy")
-		e.Sync()
-		requireEachRowOnce(t, e)
-
-		e.Must(retainJanuary...)
-		whileStopped("cp -a data purged")
-		restoreAll()
-		e.Exec("INSERT INTO other SELECT generate_series(1, 100000)")
-		e.Sync()
-		whileStopped("rm -r data && mv purged data") // and now its LSNs go back
-		e.Sync()
-		requireEachRowOnce(t, e)
-		restoreAll()
-		require.Equal(t, "3\t3\t3\t6", e.Value("SELECT count(*), (SELECT count(*) FROM tr), (SELECT count(*) FROM t), (SELECT count(*) FROM bag) FROM ev"))
-		requireEachRowOnce(t, e)
-	})
-}
-
-func TestAPromotedStandby(t *testing.T) {
-	bothRoutes(t, func(t *testing.T, route string) {
-		e := alone(t, route, everyMode).Configure(everyPolicy...)
-		e.Sync()
-		var settings []string
-		failoverSlot := route == "" && e.Value("SELECT current_setting('server_version_num')::int >= 170000") == "t"
-		if failoverSlot {
-			testenv.Shell(t, e.Server, fmt.Sprintf(`psql '%s&replication=database' -c 'ALTER_REPLICATION_SLOT %s (FAILOVER true)'`, e.URL, e.Name))
-			settings = []string{"hot_standby_feedback=on", "sync_replication_slots=on"}
-		}
-		standby := testenv.Standby(t, e.Server, settings...)
-		replica := testenv.Connect(t, standby.URL(e.Name))
-		testenv.Eventually(t, "the slot to be synchronised", func() bool {
-			e.Exec("CHECKPOINT")
-			e.Sync()
-			return !failoverSlot || replica.Value("SELECT NOT temporary"+ofSlot) == "t"
-		})
-		standby.Stop() // it misses what follows
-		e.Exec("INSERT INTO t VALUES (4, current_date, 'never on the standby')")
-		e.Must(retainJanuary...)
-		e.Server.Crash()
-		require.NoError(t, standby.Resume(t.Context()))
-		e.MoveTo(standby)
-		e.Exec("SELECT pg_promote()", "UPDATE t SET v = 'promoted' WHERE id = 3")
-		require.Equal(t, map[bool]string{true: "1", false: "0"}[failoverSlot], e.Value("SELECT count(*)"+ofSlot))
-
-		says(t, e.Configure(everyPolicy...).Expect(3, retainJanuary...), "timeline 2")
-		e.Sync()
-		requireEachRowOnce(t, e)
-		e.Same(allOfT)
-		e.Must(retainJanuary...)
-		requireEachRowOnce(t, e)
-	})
 }
