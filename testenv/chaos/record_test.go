@@ -67,19 +67,22 @@ func returning(table, statement string, account int) string {
 
 // statement makes a random change. Most are to today's rows, and some to those that are about to be removed.
 func (r *record) statement(random *rand.Rand, today int) string {
-	table, account, when := recorded[1+random.IntN(3)], 1+random.IntN(5), today
+	table, account, when := recorded[1+random.IntN(3)], 1+random.IntN(5), day(today)
 	if random.IntN(3) == 0 {
 		table = "entries"
 	}
-	if random.IntN(12) == 0 {
-		when = max(today-1-random.IntN(4), 0)
+	switch random.IntN(30) {
+	case 0:
+		when = fmt.Sprintf("(SELECT coalesce(min(day), %s) FROM %s)", when, table)
+	case 1, 2:
+		when = day(max(today-1-random.IntN(4), 0))
 	}
 	note := fmt.Sprintf("'n%d'", random.IntN(3))
 	if random.IntN(20) == 0 { // it is TOASTed
 		note = fmt.Sprintf("(SELECT string_agg(md5((g + %d)::text), '') FROM generate_series(1, 150) g)", random.IntN(1000))
 	}
 	old := fmt.Sprintf("old AS (SELECT tableoid AS leaf, ctid AS place, id, day, amount, note FROM %s WHERE day = %s ORDER BY id %s LIMIT %d FOR UPDATE)",
-		table, day(when), []string{"ASC", "DESC"}[random.IntN(2)], 1+random.IntN(3))
+		table, when, []string{"ASC", "DESC"}[random.IntN(2)], 1+random.IntN(3))
 	const same, gone, came = "(t.tableoid, t.ctid) = (leaf, place)", "SELECT id, day, amount, note, -1 AS count FROM old", "t.id, t.day, t.amount, t.note, 1 AS count"
 	update := func(set string) string {
 		return fmt.Sprintf("%s, new AS (UPDATE %s t SET %s FROM old WHERE %s RETURNING %s), changes AS (%s UNION ALL TABLE new)", old, table, set, same, came, gone)
@@ -100,7 +103,7 @@ func (r *record) statement(random *rand.Rand, today int) string {
 			id, r.lastID = fmt.Sprint(r.lastID-3-random.IntN(20)), r.lastID-3
 		}
 		sql = fmt.Sprintf("changes AS (INSERT INTO %s AS t (id, day, amount, note) SELECT %s, %s, %d, %s FROM generate_series(1, %d) g RETURNING %s)",
-			table, id, day(when), random.IntN(100), note, 1+random.IntN(3), came)
+			table, id, when, random.IntN(100), note, 1+random.IntN(3), came)
 	}
 	return returning(table, sql, account)
 }
