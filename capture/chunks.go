@@ -19,10 +19,10 @@ import (
 const (
 	chunkLog    = 160 << 20
 	chunkMemory = "256MB"
-	// maxReread is where rereading costs about as much as chunks save. A long
-	// or huge transaction gets there, as it pins restart_lsn.
-	maxReread    = 1 << 30
-	confirmEvery = 15 * time.Second
+	// maxReread is where rereading costs about as much as chunks save. It is lower inside a huge
+	// transaction, which is decoded again for each chunk and shows as chunks that bring little.
+	maxReread, maxBarrenReread = 3 << 30, 1 << 30
+	confirmEvery               = 15 * time.Second
 )
 
 // readChunks decodes until near the head. Reading by SQL consumes what it
@@ -68,6 +68,7 @@ func (r *Reader) readChunksFrom(ctx context.Context, conn *pgx.Conn, slot string
 	task, began := r.Progress.Start("catching up on the log", progress.Bytes, 0), r.Consumer.Through()
 	defer task.Done()
 	options := r.joinOptions(func(name, value string) string { return pg.Literal(name) + ", " + value })
+	var brought int                   // by the last chunk
 	for aim := checkpoint.LSN(0); ; { // the head before the last chunk
 		var confirmed, restart, head checkpoint.LSN
 		var micros int64
@@ -86,9 +87,10 @@ func (r *Reader) readChunksFrom(ctx context.Context, conn *pgx.Conn, slot string
 		}
 		r.Consumer.Idle(confirmed, micros)
 		task.Set(int64(began.Behind(confirmed)), int64(began.Behind(head)))
-		left := confirmed.Behind(head)
+		left, reread := confirmed.Behind(head), restart.Behind(confirmed)
+		r.chunksPay, brought = reread < maxBarrenReread || reread < maxReread && brought > chunkLog/8, 0
 		// A command's marker lies below aim, so it need not wait for the stream to start.
-		if r.chunksPay = restart.Behind(confirmed) < maxReread; !r.chunksPay || left == 0 || aim != 0 && confirmed >= aim && left < farBehind/2 {
+		if !r.chunksPay || left == 0 || aim != 0 && confirmed >= aim && left < farBehind/2 {
 			return nil
 		}
 		aim = head
@@ -97,6 +99,7 @@ func (r *Reader) readChunksFrom(ctx context.Context, conn *pgx.Conn, slot string
 			slot, confirmed+checkpoint.LSN(left/(left/chunkLog+1)), options)
 		var failure error // the decoder's, which is no sign of an undecodable log
 		err = pg.CopyOut(ctx, conn.PgConn(), query, func(tuple []byte) error {
+			brought += len(tuple)
 			failure = r.Consumer.Decode(ctx, tuple[min(len(tuple), 2+4):]) // past the count and the length
 			return failure
 		})
