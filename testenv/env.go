@@ -69,7 +69,7 @@ func (e *Env) Configure(tables ...string) *Env {
 // ConfigureWith is Configure with more top-level lines.
 func (e *Env) ConfigureWith(more string, tables ...string) *Env {
 	e.t.Helper()
-	text := fmt.Sprintf("source: %s\nname: %s\nlock_budget: %s\n%s\ntables:\n  - %s\n", e.Source, e.Name, e.LockBudget, e.More+"\n"+more, strings.Join(tables, "\n  - "))
+	text := fmt.Sprintf("source: %s\nname: %s\nlock_budget: %s\n%s\ntables:\n  - %s\n", e.Source, e.Name, e.LockBudget, strings.TrimSpace(e.More+"\n"+more), strings.Join(tables, "\n  - "))
 	if e.Archive != "" {
 		text += "archive: " + e.Archive + "\n"
 	}
