@@ -3,8 +3,10 @@ package testenv
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -151,4 +153,18 @@ func JSON[R any](e *Env, code int, args ...string) (result R) {
 	e.t.Helper()
 	require.NoError(e.t, json.Unmarshal([]byte(e.Expect(code, append(args, "--json")...).Stdout), &result))
 	return result
+}
+
+// Children lists those of a process whose command line has a text in it.
+func Children(parent int, text string) (pids []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		status, _ := os.ReadFile("/proc/" + entry.Name() + "/status") // it may have exited, or be no process
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", parent)) {
+			if commandLine, err := os.ReadFile("/proc/" + entry.Name() + "/cmdline"); err == nil && strings.Contains(string(commandLine), text) {
+				pids = append(pids, pid)
+			}
+		}
+	}
+	return pids
 }

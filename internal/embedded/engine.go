@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"runtime"
+	"syscall"
 
 	"github.com/ebitengine/purego"
 	"github.com/gofrs/flock"
@@ -41,6 +43,10 @@ func serve(dir, library string) error {
 	if err != nil {
 		return err
 	}
+	signal.Ignore(syscall.SIGXFSZ) // so that a limit on the size of files acts as a full disk does
+	if err := checkWrites(library, handle, "chdb_query_cmdline"); err != nil {
+		return err
+	}
 	var (
 		run     func(argc int32, argv **byte) uintptr
 		errorOf func(result uintptr) string
@@ -54,7 +60,7 @@ func serve(dir, library string) error {
 		"clickhouse",
 		"--interactive",
 		"--logger.console",
-		"--logger.level=fatal",
+		"--log-level=fatal",
 		"--path=" + filepath.Join(home, "data"),
 		"--config-file=" + filepath.Join(home, "config.xml"),
 		"--listen_host=127.0.0.1",

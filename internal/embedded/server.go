@@ -127,7 +127,7 @@ func (s *Server) awaitPorts(ctx context.Context, dead func() bool) error {
 	for !listening(address(s.HTTPPort)) { // the later of the two to open
 		if dead() {
 			log, _ := os.ReadFile(s.logPath())
-			return fmt.Errorf("the embedded ClickHouse stopped: %s", cmp.Or(string(bytes.TrimSpace(log[:min(len(log), 2000)])), "it was killed; try again"))
+			return fmt.Errorf("the embedded ClickHouse stopped: %s", cmp.Or(string(bytes.TrimSpace(log[:min(len(log), 2000)])), "it was killed, or its disk is full"))
 		}
 		select {
 		case <-ctx.Done():

@@ -3,7 +3,6 @@ package chaos
 import (
 	"os"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/pgsilt/pgsilt/testenv"
@@ -23,10 +22,10 @@ func (r *rig) pids(target string, choice int) []int {
 	switch target {
 	case postgres:
 		if pid := r.Server.PID(); pid != 0 {
-			return append([]int{pid}, processes(pid, func(string) bool { return true })...)
+			return append([]int{pid}, testenv.Children(pid, "")...)
 		}
 	case clickHouse:
-		return processes(os.Getpid(), func(commandLine string) bool { return strings.Contains(commandLine, r.engineDir) })
+		return testenv.Children(os.Getpid(), r.engineDir)
 	case natsServer:
 		return []int{r.nats.PID()}
 	case pgsilt:

@@ -3,9 +3,7 @@ package chaos
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -149,18 +147,4 @@ func (r *rig) awaitCurrent() {
 		return err == nil && seen == tick
 	})
 	r.note("current after %s", time.Since(began).Round(time.Millisecond))
-}
-
-// processes lists the children of a process for which match, given the command line, is true.
-func processes(parent int, match func(commandLine string) bool) (pids []int) {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		status, _ := os.ReadFile("/proc/" + entry.Name() + "/status") // it may have exited, or be no process
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", parent)) {
-			if commandLine, err := os.ReadFile("/proc/" + entry.Name() + "/cmdline"); err == nil && match(string(commandLine)) {
-				pids = append(pids, pid)
-			}
-		}
-	}
-	return pids
 }
