@@ -16,7 +16,7 @@ import (
 // one that ends the process instead, and it starts again from the parts that it had.
 
 // Both are shared with the assembly, which sets the second where there is an engine to be had.
-var libcWrite, checkedWriteAddress uintptr
+var libcWrite, checkedWriteAddress uintptr //nolint:unused // the assembly reads the first
 
 // checkWrites redirects a loaded library's import of write. Anchor is any symbol that it exports.
 func checkWrites(path string, handle uintptr, anchor string) error {
