@@ -24,7 +24,7 @@ linters:
     depguard:
       rules:
         layer-1:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/store}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/checkpoint$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/schema$, desc: it is not in an earlier layer}
@@ -32,23 +32,24 @@ linters:
             - {pkg: github.com/pgsilt/pgsilt/internal/progress$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/localpg$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/embedded$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/store$, desc: it is not in an earlier layer}
         layer-2:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/store,internal/change}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/change$, desc: it is not in an earlier layer}
         layer-3:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/store,internal/change,internal/codec,internal/config,internal/digest}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/codec$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/config$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/digest$, desc: it is not in an earlier layer}
         layer-4:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/store,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/catalog$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/ledger$, desc: it is not in an earlier layer}
         layer-5:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/store,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/capture$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/sink$, desc: it is not in an earlier layer}
@@ -56,34 +57,40 @@ linters:
             - {pkg: github.com/pgsilt/pgsilt/internal/lease$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/task$, desc: it is not in an earlier layer}
         layer-6:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/store,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/sink/clickhouse$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/sink/jetstream$, desc: it is not in an earlier layer}
         layer-7:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/store,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast,internal/feed}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/proof$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/pgwrite$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/toast$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/feed$, desc: it is not in an earlier layer}
         layer-8:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast,internal/reconcile,internal/restore,internal/audit,internal/replay,retention}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/store,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast,internal/feed,internal/reconcile,internal/restore,internal/audit,internal/replay,retention,internal/publish,internal/replica,internal/export,internal/backup,internal/purge}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/reconcile$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/restore$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/audit$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/internal/replay$, desc: it is not in an earlier layer}
             - {pkg: github.com/pgsilt/pgsilt/retention$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/publish$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/replica$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/export$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/backup$, desc: it is not in an earlier layer}
+            - {pkg: github.com/pgsilt/pgsilt/internal/purge$, desc: it is not in an earlier layer}
         layer-9:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast,internal/reconcile,internal/restore,internal/audit,internal/replay,retention,internal/preflight}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/store,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast,internal/feed,internal/reconcile,internal/restore,internal/audit,internal/replay,retention,internal/publish,internal/replica,internal/export,internal/backup,internal/purge,internal/preflight}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/preflight$, desc: it is not in an earlier layer}
         layer-10:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast,internal/reconcile,internal/restore,internal/audit,internal/replay,retention,internal/preflight,internal/pipeline}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/store,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast,internal/feed,internal/reconcile,internal/restore,internal/audit,internal/replay,retention,internal/publish,internal/replica,internal/export,internal/backup,internal/purge,internal/preflight,internal/pipeline}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/pipeline$, desc: it is not in an earlier layer}
         layer-11:
-          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast,internal/reconcile,internal/restore,internal/audit,internal/replay,retention,internal/preflight,internal/pipeline,internal/app}/*.go', '!$test']
+          files: ['**/{internal/problem,checkpoint,internal/schema,internal/pg,internal/progress,internal/localpg,internal/embedded,internal/store,internal/change,internal/codec,internal/config,internal/digest,internal/catalog,internal/ledger,capture,sink,internal/evolve,internal/lease,internal/task,sink/clickhouse,sink/jetstream,internal/proof,internal/pgwrite,internal/toast,internal/feed,internal/reconcile,internal/restore,internal/audit,internal/replay,retention,internal/publish,internal/replica,internal/export,internal/backup,internal/purge,internal/preflight,internal/pipeline,internal/app}/*.go', '!$test']
           deny:
             - {pkg: github.com/pgsilt/pgsilt/internal/app$, desc: it is not in an earlier layer}
         testenv:

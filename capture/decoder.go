@@ -1,9 +1,12 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
+	"time"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
@@ -29,9 +32,13 @@ type Decoder struct {
 
 	// through is the LSN below which every transaction has been passed on.
 	through checkpoint.LSN
+	clock   int64 // the source's, at through
 	open    bool
 	skip    bool
 	at      change.Position
+	// xid is the latest transaction id, and origin the open transaction's.
+	xid    uint64
+	origin string
 
 	old, new tuple
 	row      change.Row
@@ -51,7 +58,7 @@ func NewDecoder(start Start, catalog Catalog, out change.Receiver) *Decoder {
 	return &Decoder{
 		catalog: catalog, out: out, prefix: markerPrefix(start.Pipeline), archive: start.Archive,
 		relations: map[schema.OID]*relation{}, successors: map[schema.SegmentID]schema.SegmentID{}, retiring: map[schema.OID]uint64{},
-		located: map[schema.SegmentID]schema.SegmentID{}, through: start.LSN, at: change.Position{XID: start.XID},
+		located: map[schema.SegmentID]schema.SegmentID{}, through: start.LSN, xid: start.XID,
 	}
 }
 
@@ -69,7 +76,7 @@ func (d *Decoder) Decode(ctx context.Context, message []byte) error {
 	case 'B':
 		d.begin(&c)
 	case 'C':
-		d.commit(&c)
+		err = d.commit(&c)
 	case 'R':
 		r := c.relation()
 		d.relations[r.oid] = r
@@ -78,8 +85,11 @@ func (d *Decoder) Decode(ctx context.Context, message []byte) error {
 	case 'T':
 		err = d.truncate(ctx, &c)
 	case 'M':
-		d.message(&c)
-	case 'Y', 'O': // a type's name; a replication origin
+		err = d.message(&c)
+	case 'O':
+		c.take(8) // its LSN there
+		d.origin = c.string()
+	case 'Y': // a type's name
 	default:
 		c.bad = true
 	}
@@ -110,7 +120,7 @@ func (d *Decoder) Flush() {
 
 func (d *Decoder) advance(lsn checkpoint.LSN, micros int64) {
 	if lsn >= d.through {
-		d.through = lsn
+		d.through, d.clock = lsn, cmp.Or(micros, d.clock)
 		d.out.Advance(lsn, micros)
 	}
 }
@@ -122,17 +132,30 @@ func (d *Decoder) begin(c *cursor) {
 	}
 	// Replayed work is skipped by whole transactions, never by rows: many rows share an LSN.
 	clear(d.retiring)
-	d.open, d.skip = true, lsn < d.through
-	d.at = change.Position{LSN: lsn, Micros: micros, XID: d.at.XID + uint64(int32(xid-uint32(d.at.XID)))}
-	d.advance(lsn, micros)
+	if d.open, d.skip, d.origin = true, lsn < d.through, ""; xid == 0 { // see enclosing
+		d.at = change.Position{LSN: lsn, Micros: cmp.Or(d.clock, time.Now().UnixMicro())}
+	} else {
+		d.xid += uint64(int32(xid - uint32(d.xid)))
+		d.at = change.Position{LSN: lsn, Micros: micros, XID: d.xid}
+	}
+	d.advance(lsn, d.at.Micros)
 }
 
-func (d *Decoder) commit(c *cursor) {
+func (d *Decoder) commit(c *cursor) error {
 	c.take(1 + 8) // flags, and the LSN that Begin gave
-	if end := checkpoint.LSN(c.uint64()); !c.bad {
-		d.open = false
-		d.advance(end, d.at.Micros)
+	end := checkpoint.LSN(c.uint64())
+	if c.bad {
+		return nil
 	}
+	if origin := (change.Note{Position: d.at, Name: d.origin}); origin.Name != "" && origin.Seq > 0 {
+		origin.Seq = 0
+		if err := d.out.Note(origin); err != nil {
+			return err
+		}
+	}
+	d.open = false
+	d.advance(end, d.at.Micros)
+	return nil
 }
 
 // next returns the position of the transaction's next change.
@@ -141,15 +164,20 @@ func (d *Decoder) next() change.Position {
 	return d.at
 }
 
-func (d *Decoder) message(c *cursor) {
+func (d *Decoder) message(c *cursor) error {
 	transactional := c.uint8()&1 != 0
 	c.take(8)
 	prefix, content := c.string(), c.take(int(int32(c.uint32())))
 	var request change.Request
+	switch {
+	case c.bad || d.skip || !d.open:
+	case !strings.HasPrefix(prefix, markerPrefix("")):
+		return d.out.Note(change.Note{Position: d.next(), Name: prefix, Content: content})
 	// Anyone can write such a message, so a request can only ever ask for more checking.
-	if transactional && !d.skip && prefix == d.prefix && json.Unmarshal(content, &request) == nil {
+	case transactional && prefix == d.prefix && json.Unmarshal(content, &request) == nil:
 		d.out.Request(request)
 	}
+	return nil
 }
 
 func (d *Decoder) truncate(ctx context.Context, c *cursor) error {

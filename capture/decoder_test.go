@@ -48,6 +48,7 @@ func (*recorder) Locate(context.Context, *change.Receipt) ([]schema.SegmentID, e
 	return []schema.SegmentID{1}, nil
 }
 func (*recorder) Stray(context.Context, schema.OID) (bool, error) { return true, nil }
+func (*recorder) Note(change.Note) error                          { return nil }
 func (*recorder) Request(change.Request)                          {}
 func (*recorder) Advance(checkpoint.LSN, int64)                   {}
 

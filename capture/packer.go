@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"strings"
 	"sync"
 	"time"
 
@@ -83,6 +84,9 @@ func (p *Packer) Decode(_ context.Context, message []byte) error {
 		return p.err
 	case 'B':
 		lsn, micros := checkpoint.LSN(c.uint64()), int64(c.uint64())+codec.EpochMicros
+		if c.uint32() == 0 { // see enclosing
+			micros = f.Micros
+		}
 		if p.old = lsn < f.After.Through; !p.old {
 			p.seen, f.Micros = checkpoint.Mark{Through: lsn}, micros
 		}
@@ -118,7 +122,8 @@ func (p *Packer) note(kind byte, c *cursor) {
 			p.describe(c)
 		}
 	case 'M':
-		p.asked = true
+		c.take(1 + 8)
+		p.asked = p.asked || strings.HasPrefix(c.string(), markerPrefix(""))
 	case 'C':
 		c.take(1 + 8)
 		p.seen, p.urgent, p.asked = checkpoint.Mark{Through: checkpoint.LSN(c.uint64())}, p.urgent || p.asked, false

@@ -44,7 +44,7 @@ type Reader struct {
 
 // Run reads until ctx ends or it fails.
 func (r *Reader) Run(ctx context.Context) error {
-	r.chunksPay = true
+	r.chunksPay, r.Consumer = true, enclosing{r.Consumer}
 	for {
 		slot, err := r.Slot(ctx)
 		if err != nil {

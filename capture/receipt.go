@@ -23,7 +23,7 @@ func (d *Decoder) receipt(ctx context.Context, values [][]byte) error {
 // Bridge passes on the receipts that fell into a gap, as one transaction just
 // before the decoder's start. Reconcile could not tell their removals from deletes.
 func (d *Decoder) Bridge(ctx context.Context, receipts func(each func(*change.Receipt) error) error) error {
-	d.at.LSN, d.at.Micros = d.through.Before(), time.Now().UnixMicro()
+	d.at = change.Position{LSN: d.through.Before(), Micros: time.Now().UnixMicro(), XID: d.xid}
 	if err := receipts(func(r *change.Receipt) error { return d.apply(ctx, r) }); err != nil {
 		return err
 	}

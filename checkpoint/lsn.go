@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"fmt"
+	"regexp"
 
 	"github.com/jackc/pglogrepl"
 )
@@ -12,10 +13,12 @@ type LSN uint64
 
 func (l LSN) String() string { return pglogrepl.LSN(l).String() }
 
+var lsnForm = regexp.MustCompile(`^[0-9A-Fa-f]{1,8}/[0-9A-Fa-f]{1,8}$`)
+
 // ParseLSN reads PostgreSQL's form, such as 0/16B3748.
 func ParseLSN(text string) (LSN, error) {
 	lsn, err := pglogrepl.ParseLSN(text)
-	if err != nil {
+	if err != nil || !lsnForm.MatchString(text) {
 		return 0, fmt.Errorf("%q is not an LSN such as 0/16B3748", text)
 	}
 	return LSN(lsn), nil

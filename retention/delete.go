@@ -184,6 +184,9 @@ func (d *deletion) prove(ctx context.Context, ids []pg.TID) (_ *wave, err error)
 		w.proof, err = w.moment.ProveRows(ctx, going)
 	}
 	if err == nil {
+		err = d.Safeguard(ctx, w.proof.Proven())
+	}
+	if err == nil {
 		err = d.expectRebuild(ctx, going)
 	}
 	if err != nil {

@@ -22,6 +22,8 @@ type Execution struct {
 	Sides   *proof.Sides
 	CatchUp proof.CatchUp
 	Task    *task.Active
+	// Safeguard is called with proven rows before they go. They stay unless it returns nil.
+	Safeguard func(context.Context, []proof.Proven) error
 	// Limit, if positive, is the most segments to work on.
 	Limit int
 }

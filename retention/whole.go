@@ -44,7 +44,11 @@ func (r *run) removeWhole(ctx context.Context, item *Item) error {
 		}
 	}
 	if r.childrenFirst() { // nothing goes until it is known that the parent can follow
-		if _, err := r.sides.Prove(ctx, item.Leaf, r.CatchUp); err != nil {
+		parent, err := r.sides.Prove(ctx, item.Leaf, r.CatchUp)
+		if err == nil {
+			err = r.Safeguard(ctx, parent.Proven())
+		}
+		if err != nil {
 			return err
 		}
 		if err := r.look(ctx, 0, func(ctx context.Context, conn *pgx.Conn) error { return r.guardParent(ctx, conn, item.Leaf) }); err != nil {
@@ -105,6 +109,9 @@ func (r *run) proveAndRemove(ctx context.Context, item *Item, leaves []*catalog.
 		if err != nil && leaf != item.Leaf {
 			return fmt.Errorf("%s: %w", leaf.Name, err)
 		} else if err != nil {
+			return err
+		}
+		if err := r.Safeguard(ctx, claims[i].Proven()); err != nil {
 			return err
 		}
 		items[i] = &Item{Leaf: leaf}

@@ -3,6 +3,7 @@ package sink
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -58,12 +59,27 @@ func (b *Batcher) signal() {
 func (b *Batcher) Row(row *change.Row) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.awaitRoom()
+	b.filling.add(b.epoch, row)
+	b.dirty = true
+	return b.err
+}
+
+func (b *Batcher) awaitRoom() {
 	for b.filling.size >= MaxBatch && b.err == nil {
 		b.signal()
 		b.room.Wait()
 	}
-	b.filling.add(b.epoch, row)
-	b.dirty = true
+}
+
+// Note adds a note. It blocks while the batch is full.
+func (b *Batcher) Note(note change.Note) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.awaitRoom()
+	f := b.filling
+	note.Content = slices.Clone(note.Content)
+	f.Notes, f.Last, f.size, b.dirty = append(f.Notes, note), note.LSN, f.size+len(note.Name)+len(note.Content)+100, true
 	return b.err
 }
 

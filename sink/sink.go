@@ -29,6 +29,7 @@ type Batch struct {
 	// Unfilled holds the rows that still lack TOASTed values, in order.
 	Unfilled []*change.Row
 	Endings  []change.Ending
+	Notes    []change.Note
 	Misses   map[schema.SegmentID]Miss
 	Requests []change.Request
 	// Through is the LSN below which every transaction is whole, in this batch
@@ -77,5 +78,5 @@ func (b *Batch) reset() {
 	}
 	clear(b.byShape)
 	clear(b.Misses)
-	b.Unfilled, b.Endings, b.Requests, b.size = nil, nil, nil, 0
+	b.Unfilled, b.Endings, b.Notes, b.Requests, b.size = nil, nil, nil, nil, 0
 }

@@ -54,6 +54,9 @@ func printAudit(w io.Writer, report *audit.Report) {
 		what := map[bool]string{false: "restored", true: "lost by the source, and retired again"}[r.Mode == change.RestoreUndone]
 		fmt.Fprintf(w, "%s: %s, %s of %s\n", what, moment(r.Time), problem.Count(r.Rows, "row"), r.Name)
 	}
+	for _, e := range report.Erasures {
+		fmt.Fprintf(w, "erased: %s, %s by %s %s %s\n", moment(e.Time), problem.Count(e.Versions, "version"), e.By, e.ID, strings.Map(visible, e.Reason))
+	}
 	for _, gap := range report.Gaps {
 		fmt.Fprintf(w, "gap: %s, from %s to %s: %s\n", moment(gap.Found), cmp.Or(gap.From, "?"), cmp.Or(gap.To, "?"), gap.Cause)
 	}

@@ -118,7 +118,7 @@ func (d *demo) source(ctx context.Context) error {
 
 func (d *demo) totals(ctx context.Context) error {
 	return errors.Join(d.source(ctx), d.app.Query(ctx,
-		`SELECT format('archive:    {} rows, amounting to {}', count(), toDecimalString(sum(amount), 2)) FROM orders`, "TabSeparated", d.out))
+		`SELECT format('archive:    {} rows, amounting to {}', count(), toDecimalString(sum(amount), 2)) FROM orders`, "TabSeparated", "", d.out))
 }
 
 func (d *demo) mirror(ctx context.Context) error {

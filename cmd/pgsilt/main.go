@@ -53,6 +53,7 @@ type cli struct {
 	path    string
 	json    bool
 	yes     bool
+	offline bool
 	wait    time.Duration
 	display *progress.Display
 	// started means that the command line was accepted.
@@ -78,6 +79,7 @@ held back something that was due.`,
 	cobra.EnableCommandSorting = false
 	root.PersistentFlags().StringVarP(&c.path, "config", "c", config.DefaultFile, "the config `FILE`")
 	root.AddCommand(c.demo(), c.init(), c.check(), c.run(), c.status(), c.verify(), c.retain(), c.query(), c.restore(),
+		c.changes(), c.position(), c.consumer(), c.replicate(), c.export(), c.backup(), c.erase(), c.hold(), c.prune(),
 		c.tasks(), c.lease(), c.audit(), c.replay(), c.suspend(), c.teardown())
 
 	command, err := root.ExecuteContextC(ctx)
@@ -118,7 +120,7 @@ func (c *cli) with(work func(ctx context.Context, a *app.App, args []string) err
 		if err != nil {
 			return err
 		}
-		a := &app.App{Config: loaded, Progress: c.display, Patience: c.wait}
+		a := &app.App{Config: loaded, Progress: c.display, Patience: c.wait, Offline: c.offline}
 		defer a.Close()
 		return work(cmd.Context(), a, args)
 	}
@@ -134,6 +136,12 @@ func (c *cli) reporting(cmd *cobra.Command) *cobra.Command {
 func (c *cli) waiting(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().DurationVar(&c.wait, "wait", app.DefaultPatience, "give up on a lease, or on a process that runs the pipeline and makes no progress, after this long")
 	return c.reporting(cmd)
+}
+
+// detachable gives a command --offline.
+func (c *cli) detachable(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().BoolVar(&c.offline, "offline", false, "use the archive as it stands, and leave PostgreSQL alone")
+	return c.waiting(cmd)
 }
 
 // refuseEmpty keeps an empty variable in a script from widening a request to everything.

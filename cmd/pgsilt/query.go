@@ -22,7 +22,7 @@ var formats = map[string]string{"table": "TabSeparatedWithNames", "tsv": "TabSep
 var formatClause = regexp.MustCompile(`(?i)\sFORMAT\s+(JSON|CSV|TSV|Tab|Pretty|Vertical|Parquet|Values|Native)\w*[\s;]*$`)
 
 func (c *cli) query() *cobra.Command {
-	var format string
+	var format, role string
 	cmd := &cobra.Command{
 		Use:   "query SQL",
 		Short: "Run read-only ClickHouse SQL on the archive",
@@ -50,9 +50,10 @@ on a terminal, and TSV with no header when piped.`,
 			if format == "table" {
 				out = columns
 			}
-			return errors.Join(a.Query(ctx, args[0], formats[format], out), columns.Flush())
+			return errors.Join(a.Query(ctx, args[0], formats[format], role, out), columns.Flush())
 		}),
 	}
 	cmd.Flags().StringVar(&format, "format", "", "table, tsv, csv (with a header) or json (an object per line)")
+	cmd.Flags().StringVar(&role, "role", "", "read the embedded archive with this `ROLE`, which a table names in readers")
 	return c.reporting(cmd)
 }

@@ -99,6 +99,7 @@ func printRetained(w io.Writer, result *app.Retained) {
 	}
 	table(w, "PARTITION\tROWS\tSIZE\tVERDICT\tBY\tSPACE\tREASON", rows)
 	lines(w, "trouble: ", result.Troubles)
+	lines(w, "note: ", result.Notes)
 	due, held := result.Count(retention.Due), result.Count(retention.Held)
 	switch {
 	case result.Executed:

@@ -50,7 +50,10 @@ A second run waits, and takes over when the first ends or freezes.`,
 }
 
 func (c *cli) showCaught(caught *app.Caught, more string) error {
-	return show(c, caught, len(caught.Troubles) > 0, func(w io.Writer) {
+	return show(c, caught, len(caught.Troubles) > 0 || caught.Unpublished != "", func(w io.Writer) {
+		if caught.Unpublished != "" {
+			fmt.Fprintln(w, "not published: "+caught.Unpublished)
+		}
 		lines(w, "not archived: ", caught.Troubles)
 		fmt.Fprintf(w, "The archive of %s is at %s.\n%s", problem.Count(caught.Tables, "table"), caught.LSN, more)
 	})

@@ -30,6 +30,8 @@ type App struct {
 	Config   *config.Config
 	Progress *progress.Display
 	Patience time.Duration
+	// Offline has the commands that can do without the source leave it alone.
+	Offline bool
 
 	db      *pg.DB
 	engine  *embedded.Server
@@ -76,7 +78,7 @@ func (a *App) startEngine(ctx context.Context, create bool) (exists bool, err er
 	if !create && !embedded.Exists(a.Config.DataDir) {
 		return false, nil
 	}
-	a.engine, err = embedded.Start(ctx, a.Config.DataDir)
+	a.engine, err = embedded.Start(ctx, a.Config.DataDir, a.Config.Roles()...)
 	return err == nil, err
 }
 

@@ -3,7 +3,6 @@ package app
 import (
 	"cmp"
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -28,10 +27,8 @@ func (a *App) Audit(ctx context.Context, text, from, to string) (*audit.Report, 
 		return nil, err
 	}
 	name, table := "", (*schema.Table)(nil)
-	for _, t := range state.Catalog.Tables {
-		if typed := []string{t.Name.String(), t.Name.View(), schema.Typed(t.Name.View())}; slices.Contains(typed, text) || slices.Contains(typed, strings.ToLower(text)) {
-			name, table = t.Name.String(), t
-		}
+	if table = state.Catalog.Find(text); table != nil {
+		name = table.Name.String()
 	}
 	reachable := a.openSource(ctx) == nil
 	if table == nil && reachable {

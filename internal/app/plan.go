@@ -32,6 +32,7 @@ type Retained struct {
 	Partitions []*retention.Item `json:"partitions"`
 	// Troubles says why whole tables have no plan.
 	Troubles []string `json:"troubles"`
+	Notes    []string `json:"notes"`
 	// Tasks lists those that this command ran.
 	Tasks []int64 `json:"tasks"`
 
@@ -86,7 +87,7 @@ func (a *App) plan(ctx context.Context, state *clickhouse.State, clock pg.Clock,
 	if err != nil {
 		return nil, err
 	}
-	result, policies := &Retained{Executed: request.Execute, Troubles: []string{}, Tasks: []int64{}}, 0
+	result, policies := &Retained{Executed: request.Execute, Troubles: []string{}, Notes: []string{}, Tasks: []int64{}}, 0
 	for _, t := range tables {
 		if t.Config.Retention == nil && len(request.Tables) == 0 {
 			continue
@@ -111,7 +112,25 @@ func (a *App) plan(ctx context.Context, state *clickhouse.State, clock pg.Clock,
 	if request.Partition != "" {
 		err = a.narrow(ctx, result, request.Partition)
 	}
+	for _, plan := range result.plans {
+		if note := a.copyNote(plan); note != "" && !slices.Contains(result.Notes, note) {
+			result.Notes = append(result.Notes, note)
+		}
+	}
 	return result.gather(), err
+}
+
+// copyNote says what other copy there will be of what a plan removes.
+func (a *App) copyNote(plan *tablePlan) string {
+	switch {
+	case count(plan.items, retention.Due) == 0 || plan.policy.Table.Config.Unarchived:
+		return ""
+	case a.awaitsBackup():
+		return "rows are removed only once the backup holds them"
+	case plan.policy.Block.ExportTo != "":
+		return fmt.Sprintf("beside its export, the archive will be the only copy of what leaves %s", plan.policy.Table.Name)
+	}
+	return "the archive will be the only copy of what is removed; with a `backup:` schedule, removal waits for a backup"
 }
 
 func (a *App) planTable(ctx context.Context, t *catalog.Table, all []*catalog.Table, clock pg.Clock) (*tablePlan, error) {

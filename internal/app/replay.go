@@ -2,7 +2,6 @@ package app
 
 import (
 	"context"
-	"strings"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/problem"
@@ -15,7 +14,7 @@ func (a *App) Replay(ctx context.Context, from string) (result *replay.Result, e
 		return nil, problem.Usage("there is no relay to replay", "`pgsilt verify --repair` mends the archive from the source")
 	}
 	replayer := &replay.Replayer{Progress: a.Progress}
-	if replayer.LSN, err = checkpoint.ParseLSN(from); err != nil || strings.Count(from, "/") != 1 {
+	if replayer.LSN, err = checkpoint.ParseLSN(from); err != nil {
 		if replayer.Time, err = a.parseTime(from); err != nil {
 			return nil, problem.Usage("--from is neither an LSN nor a time: "+from, "write it as 0/16B3748, or 2026-07-15 08:30")
 		}

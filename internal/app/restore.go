@@ -47,7 +47,7 @@ func (a *App) Restore(ctx context.Context, to string, request restore.Request) (
 	if err := r.Settle(ctx); err != nil {
 		return nil, err
 	}
-	tables, err := r.Tables(ctx, request)
+	tables, err := r.Tables(request)
 	if err != nil {
 		return nil, err
 	}

@@ -165,7 +165,8 @@ func (a *App) carryOut(ctx context.Context, r *running, active *task.Active, pla
 			}
 		}
 	}
-	if plan.items, err = plan.policy.Execute(ctx, retention.Execution{Sides: r.sides, CatchUp: r.CatchUp, Task: active, Limit: request.Limit}, plan.items); err != nil {
+	if plan.items, err = plan.policy.Execute(ctx, retention.Execution{Sides: r.sides, CatchUp: r.CatchUp, Task: active, Limit: request.Limit,
+		Safeguard: a.safeguard(plan.policy.Block)}, plan.items); err != nil {
 		return err
 	}
 	if _, err := r.CatchUp(ctx); err != nil { // so that the archive has the receipts

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/pgsilt/pgsilt/internal/config"
 	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/pipeline"
 	"github.com/pgsilt/pgsilt/internal/preflight"
@@ -89,6 +91,19 @@ func (a *App) Run(ctx context.Context, role Role) (err error) {
 			schedules.Go(func() { a.schedule(scheduling, r, entry) })
 		}
 	}
+	if a.Config.Publish != nil {
+		schedules.Go(func() { a.keepPublishing(scheduling, r) })
+	}
+	if a.awaitsBackup() {
+		schedules.Go(func() {
+			a.every(scheduling, r, "the backup", a.Config.Backup.Schedule, func() error { _, err := a.Backup(scheduling, "", false); return err })
+		})
+	}
+	if slices.ContainsFunc(a.Config.Tables, func(t config.Table) bool { return t.Limited() }) {
+		schedules.Go(func() {
+			a.every(scheduling, r, "pruning", a.Config.Prune, func() error { _, err := a.Prune(scheduling, nil, "", true); return err })
+		})
+	}
 	return r.Wait()
 }
 
@@ -125,6 +140,8 @@ type Caught struct {
 	LSN    string `json:"lsn"`
 	// Troubles says which tables, or parts of them, could not be archived, and which retired rows have turned out to be lost.
 	Troubles []string `json:"troubles"`
+	// Unpublished says why NATS does not have all that the archive has.
+	Unpublished string `json:"unpublished,omitempty"`
 }
 
 // RunOnce returns when all that was committed before it began is archived or, for capture, in the relay.
@@ -151,7 +168,13 @@ func (a *App) RunOnce(ctx context.Context, role Role) (_ *Caught, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return caught(state, began), nil
+	c := caught(state, began)
+	if a.Config.Publish != nil && r.Streaming() {
+		if err := a.publish(ctx, true, r.Streaming); err != nil {
+			c.Unpublished = err.Error()
+		}
+	}
+	return c, nil
 }
 
 func caught(state *clickhouse.State, began time.Time) *Caught {

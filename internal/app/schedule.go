@@ -88,3 +88,23 @@ func (a *App) runScheduled(ctx context.Context, r *running, entry *config.Table,
 	}
 	return err
 }
+
+// every runs work at a schedule's times, while this process owns the pipeline and until ctx ends. What fails is tried again after a minute.
+func (a *App) every(ctx context.Context, r *running, what string, times *config.Schedule, work func() error) {
+	zone, _ := time.LoadLocation(a.Config.Timezone) // the config has checked it
+	for next := times.Next(time.Now().In(zone)); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Until(next)):
+		}
+		var err error
+		if r.Streaming() {
+			err = work()
+		}
+		if next = times.Next(time.Now().In(zone)); err != nil && ctx.Err() == nil {
+			slog.Error(what+" failed", "cause", err)
+			next = time.Now().Add(min(time.Until(next), time.Minute))
+		}
+	}
+}

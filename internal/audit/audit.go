@@ -26,6 +26,7 @@ type Report struct {
 	// Restores are the times that rows went back to PostgreSQL.
 	Restores []*change.Receipt `json:"restores"`
 	Gaps     []schema.Gap      `json:"gaps"`
+	Erasures []Erasure         `json:"erasures"`
 	Unproven []Unproven        `json:"unproven"`
 	// Faults says what does not check out. Notes says what could not be checked.
 	Faults []string `json:"faults"`
@@ -48,6 +49,17 @@ const (
 	Missing    = "missing"
 	Unarchived = "not archived"
 )
+
+// Erasure is a time that rows were taken out of the archive. The receipts are checked against what it left.
+type Erasure struct {
+	ID   string               `json:"id"`
+	By   clickhouse.PurgeKind `json:"by"`
+	Time time.Time            `json:"time"`
+	// Condition is a SHA-256.
+	Condition string `json:"condition_sha256,omitempty"`
+	Reason    string `json:"reason,omitempty"`
+	Versions  uint64 `json:"versions"`
+}
 
 // Unproven is a relation that left without a receipt.
 type Unproven struct {
@@ -79,7 +91,8 @@ func (a *Auditor) Audit(ctx context.Context, name string, t *schema.Table) (*Rep
 	endings = slices.DeleteFunc(endings, func(e change.Ending) bool {
 		return e.Receipt.Echo || e.Receipt.Table != name && (t == nil || e.Segment.Table != t.ID)
 	})
-	r := &Report{Table: name, Removals: []Removal{}, Restores: []*change.Receipt{}, Gaps: []schema.Gap{}, Unproven: []Unproven{}, Faults: []string{}, Notes: []string{},
+	r := &Report{Table: name, Removals: []Removal{}, Restores: []*change.Receipt{}, Gaps: []schema.Gap{}, Unproven: []Unproven{}, Erasures: []Erasure{},
+		Faults: []string{}, Notes: []string{},
 		links: map[string]change.Ending{}}
 	checks, err := a.check(ctx, r, t, endings)
 	if err != nil {
@@ -140,9 +153,23 @@ func (a *Auditor) check(ctx context.Context, r *Report, t *schema.Table, endings
 	if t == nil {
 		return checks, nil
 	}
-	// What is older than the period is left out, as it may be far more.
-	endings = slices.DeleteFunc(slices.Clone(endings), func(e change.Ending) bool { return e.Receipt.Time.Before(a.From) })
-	for _, removal := range clickhouse.Removals(&a.State.Checkpoint, t, endings) {
+	purges, err := a.Archive.Purges(ctx)
+	if err != nil {
+		return nil, err
+	}
+	purges = slices.DeleteFunc(purges, func(p clickhouse.Purge) bool { return p.Table != t.ID || p.Kind == clickhouse.Clearing })
+	for _, p := range purges {
+		if a.within(p.Time) {
+			r.Erasures = append(r.Erasures, Erasure{p.ID, p.Kind, p.Time, p.Condition, p.Reason, p.Versions})
+		}
+		if !p.Done {
+			r.Notes = append(r.Notes, fmt.Sprintf("the %s %s is not finished, so receipts may not match yet; `pgsilt prune --execute` finishes it", p.Kind, p.ID))
+		}
+	}
+	if len(purges) == 0 { // what is older than the period is left out, as it may be far more
+		endings = slices.DeleteFunc(slices.Clone(endings), func(e change.Ending) bool { return e.Receipt.Time.Before(a.From) })
+	}
+	for _, removal := range clickhouse.Removals(&a.State.Checkpoint, t, endings, purges) {
 		if err := a.compare(ctx, r, removal, checks); err != nil {
 			return nil, err
 		}

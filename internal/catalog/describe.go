@@ -27,6 +27,8 @@ type Table struct {
 	Leaves []*Leaf
 	// References lists its foreign keys, and those of its partitions.
 	References []schema.Reference
+	// Indexes names the columns by which its archive is looked up.
+	Indexes []string
 	// Problem keeps the whole table from being mirrored.
 	Problem *problem.Problem
 
@@ -143,6 +145,13 @@ func (t *Table) resolve(ctx context.Context, db *pg.DB, known *schema.Catalog) (
 			return err
 		}
 		t.columns = append(t.columns, column)
+	}
+	for _, text := range t.Config.Indexes {
+		column, err := Identifier(ctx, db, text)
+		if err != nil {
+			return err
+		}
+		t.Indexes = append(t.Indexes, column)
 	}
 	if t.Config.PartitionNames == nil {
 		return nil

@@ -87,3 +87,13 @@ func unknownTable(ctx context.Context, db *pg.DB, name schema.Name) *problem.Pro
 	}
 	return problem.Usage(fmt.Sprintf("there is no table %s in %s", name, db), fix)
 }
+
+// Named returns the relation with a name, or nil.
+func Named(ctx context.Context, q pg.Querier, log string, name schema.Name) (*Relation, error) {
+	var oid schema.OID
+	if err := q.QueryRow(ctx, `SELECT coalesce(to_regclass($1)::oid, 0)`, name.SQL()).Scan(&oid); err != nil {
+		return nil, err
+	}
+	relations, err := Relations(ctx, q, log, []schema.OID{oid})
+	return relations[oid], err
+}

@@ -80,6 +80,9 @@ const (
 	Thinned Reason = "thinned"
 	// Undone ends nothing. It records that the source, having gone back in time, lacks a receipt. Should it have it again, it counts again.
 	Undone Reason = "undone"
+	// Left ends nothing. It gives the feed a place at which someone else's drop or detach was noticed, and Back one for the relation's return.
+	Left Reason = "left"
+	Back Reason = "back"
 	// Discarded records the receipt of a removal from a table that is not archived, or a relation that this archive never had.
 	Discarded Reason = "discarded"
 )
@@ -138,10 +141,19 @@ func (e *Ending) Outline(table *schema.Table, s *schema.Segment) {
 	}
 }
 
+// Note is what a transaction has beside its rows: its replication origin, at ordinal zero, or one of the application's messages.
+type Note struct {
+	Position
+	// Name is the origin's name, or the message's prefix.
+	Name    string
+	Content []byte
+}
+
 // Receiver takes changes in commit order. It keeps none of the memory that it is passed.
 type Receiver interface {
 	Row(*Row) error
 	End(Ending)
+	Note(Note) error
 	// Miss reports a change to the segment that could not be stored.
 	Miss(schema.SegmentID, checkpoint.LSN, string)
 	// Request passes on a command's request.

@@ -37,6 +37,15 @@ func total(t schema.Type) bool {
 	return ok && s.name != date.name && s.name != timestamp.name && !strings.HasPrefix(s.name, "Decimal")
 }
 
+// Binary reports whether the type's values, or an array's elements, are stored as bytes that need not be text.
+func Binary(t schema.Type) bool {
+	if t.Kind == schema.Array {
+		return t.Parts[0].Kind != schema.Array && Binary(t.Parts[0])
+	}
+	_, ok := natural(t)
+	return baseName(t) == "bytea" || !ok && rendererFor(t) == nil
+}
+
 // Alike reports whether values of type b can be stored in a field made for a.
 func Alike(a, b schema.Type) bool {
 	if a.Kind != b.Kind {
@@ -53,18 +62,14 @@ func Alike(a, b schema.Type) bool {
 }
 
 // Definition is a column of a storage table.
-type Definition struct{ Name, Type string }
+type Definition struct {
+	Name string `json:"name"`
+	Type string `json:"type"`
+}
 
 // Storage lists a layout's stored columns, and the ones that make up its key.
 func Storage(layout *schema.Layout) (columns []Definition, key []string) {
-	shape := &schema.Shape{}
-	for _, field := range layout.Fields {
-		shape.Columns = append(shape.Columns, schema.Column{ID: field.ID, Type: field.Type})
-	}
-	for _, id := range layout.Key {
-		shape.Key = append(shape.Key, slices.IndexFunc(layout.Fields, func(f schema.Field) bool { return f.ID == id }))
-	}
-	block := NewBlock(shape)
+	block := NewBlock(layout.Shape())
 	for _, c := range block.Columns() {
 		columns = append(columns, Definition{c.Name, string(c.Data.Type())})
 	}
@@ -135,4 +140,21 @@ func asDecimal(t string) (d decimal) {
 		return decimal{precision: map[string]int{"Int16": 5, "Int32": 10, "Int64": 19}[t]}
 	}
 	return d
+}
+
+var widths = map[string]int{
+	"Bool": 1, "Enum8": 1, "Int16": 2, "Int32": 4, "UInt32": 4, "Float32": 4, "Date32": 4,
+	"Int64": 8, "UInt64": 8, "Float64": 8, "DateTime64": 8, "UUID": 16, "UInt128": 16,
+}
+
+// Opaque returns a vector that can carry any column of the archive from one place to another.
+func Opaque(d Definition) Named {
+	v := &Vector{}
+	v.name, v.array = unwrap(d.Type, "Array")
+	v.name, v.nullable = unwrap(v.name, "Nullable")
+	family, _, _ := strings.Cut(v.name, "(")
+	if v.width = widths[family]; family == "Decimal" {
+		v.width = asDecimal(v.name).width()
+	}
+	return Named{d.Name, v}
 }

@@ -120,6 +120,18 @@ func (v *Vector) Reset() {
 	v.offsets, v.nulls, v.data, v.ends = v.offsets[:0], v.nulls[:0], v.data[:0], v.ends[:0]
 }
 
+// Resend makes a vector that was received ready to be sent.
+func (v *Vector) Resend() {
+	if len(v.ends) == 0 {
+		return
+	}
+	data := make([]byte, 0, len(v.data)+2*len(v.ends))
+	for i := range v.ends {
+		data = append(binary.AppendUvarint(data, uint64(len(v.at(i)))), v.at(i)...)
+	}
+	v.data, v.ends = data, v.ends[:0]
+}
+
 // EncodeColumn copies the column to b.
 func (v *Vector) EncodeColumn(b *proto.Buffer) {
 	b.Buf = append(append(append(b.Buf, v.offsets...), v.nulls...), v.data...)

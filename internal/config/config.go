@@ -2,6 +2,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -32,6 +33,12 @@ type Config struct {
 	Copy       Copy
 	Tables     []Table
 	Relay      *Relay // nil: the archive reads the slot itself
+	Publish    *Publish
+	Backup     *Backup
+	// Prune says when `history` and `archive_keep` are applied.
+	Prune *Schedule
+	// OnConflict is for the tables that have none of their own.
+	OnConflict Resolution
 	// MaxWALHeld is the size in bytes past which the slot is given up, or zero.
 	MaxWALHeld uint64
 	// AdoptSource lets another database take the place of the one that was mirrored. Only the command line sets it.
@@ -72,6 +79,10 @@ type Table struct {
 	AppendOnly     bool
 	FullIdentity   bool
 	Retention      *Retention
+	// History is how long superseded versions are kept, and ArchiveKeep how long retired rows are. Zero is for ever.
+	History, ArchiveKeep Age
+	Readers, Indexes     []string
+	OnConflict           Resolution
 	// Unarchived means that retention cleans it and nothing archives it.
 	Unarchived bool
 	// Implied marks the entry of a child. One that names the table at the top wins over it.
@@ -83,7 +94,8 @@ func (t *Table) Pattern() (schema string, ok bool) { return strings.CutSuffix(t.
 
 // Default is the configuration before the file is read.
 func Default() *Config {
-	return &Config{Name: "pgsilt", DataDir: "pgsilt-data", Timezone: "UTC", LockBudget: 200 * time.Millisecond, Copy: Copy{Workers: 2}}
+	return &Config{Name: "pgsilt", DataDir: "pgsilt-data", Timezone: "UTC", LockBudget: 200 * time.Millisecond, Copy: Copy{Workers: 2},
+		Prune: daily(), OnConflict: SourceWins}
 }
 
 // Load reads and checks a file.
@@ -117,14 +129,18 @@ func Parse(path string, content []byte) (*Config, error) {
 	}
 	var relay node
 	r.mapping(root, fields{
-		"source":       func(n node) { c.Source = r.address(n) },
-		"archive":      func(n node) { c.Archive = r.address(n) },
-		"name":         func(n node) { c.Name = r.pipeline(n) },
-		"relay":        func(n node) { relay, c.Relay = n, r.relay(n) },
-		"max_wal_held": func(n node) { c.MaxWALHeld = r.size(n, 32<<20) },
-		"data_dir":     func(n node) { c.DataDir = r.text(n) },
-		"timezone":     func(n node) { c.Timezone = r.timezone(n) },
-		"lock_budget":  func(n node) { c.LockBudget = r.duration(n, 20*time.Millisecond, time.Hour) },
+		"source":         func(n node) { c.Source = r.address(n) },
+		"archive":        func(n node) { c.Archive = r.address(n) },
+		"name":           func(n node) { c.Name = r.pipeline(n) },
+		"relay":          func(n node) { relay, c.Relay = n, r.relay(n) },
+		"publish":        func(n node) { c.Publish = r.publish(n) },
+		"backup":         func(n node) { c.Backup = r.backup(n) },
+		"prune_schedule": func(n node) { c.Prune = r.schedule(n) },
+		"on_conflict":    func(n node) { c.OnConflict = r.resolution(n) },
+		"max_wal_held":   func(n node) { c.MaxWALHeld = r.size(n, 32<<20) },
+		"data_dir":       func(n node) { c.DataDir = r.text(n) },
+		"timezone":       func(n node) { c.Timezone = r.timezone(n) },
+		"lock_budget":    func(n node) { c.LockBudget = r.duration(n, 20*time.Millisecond, time.Hour) },
 		"copy": func(n node) {
 			r.mapping(n, fields{
 				"workers":  func(n node) { c.Copy.Workers = r.integer(n, 1, 64) },
@@ -135,6 +151,9 @@ func Parse(path string, content []byte) (*Config, error) {
 	}, "source", "tables")
 	if c.DataDir = r.beside(c.DataDir); c.Relay != nil {
 		r.checkRelay(relay, c)
+	}
+	if c.Publish != nil {
+		c.Publish.Stream = cmp.Or(c.Publish.Stream, c.Name+"_events")
 	}
 	if len(r.problems) > 0 {
 		return nil, errors.Join(r.problems...)
@@ -160,8 +179,15 @@ func (r *reader) table(entry node) (t Table) {
 	keys := r.tableKeys(&t)
 	keys["exclude"] = func(n node) { t.Exclude = r.texts(n) }
 	keys["retention"] = func(n node) { t.Retention = r.retention(n) }
+	first := len(r.children)
 	r.mapping(entry, keys, "name")
 	r.checkTable(entry, &t)
+	for i := first; i < len(r.children); i++ { // a child's rows live as long as their parent's, and are as private
+		child := &r.children[i]
+		if child.ArchiveKeep = cmp.Or(child.ArchiveKeep, t.ArchiveKeep); child.Readers == nil {
+			child.Readers = t.Readers
+		}
+	}
 	switch _, pattern := t.Pattern(); {
 	case !pattern && t.Exclude != nil:
 		r.fail(entry, "exclude leaves tables out of a pattern such as public.*", "to leave out columns, write exclude_columns")
@@ -170,6 +196,8 @@ func (r *reader) table(entry node) (t Table) {
 			"list each table that needs one by its own name, beside the pattern")
 	case t.Unarchived && t.Retention == nil:
 		r.fail(entry, t.Name+" has `archive: false` and no retention, so there is nothing to do for it", "remove it, or give it a retention block")
+	case t.Unarchived && t.Retention.ExportTo != "":
+		r.fail(entry, "export_to reads the archive, and "+t.Name+" has none", "remove export_to or `archive: false`")
 	case t.Unarchived && t.Retention.Delay > 0:
 		r.fail(entry, "delay needs the archive, to know when "+t.Name+" was last written", "remove delay or `archive: false`")
 	case t.Narrowed() && t.Retention != nil && !t.Retention.DiscardExcluded:
@@ -178,6 +206,9 @@ func (r *reader) table(entry node) (t Table) {
 	}
 	return t
 }
+
+// Limited reports whether anything of it is to leave the archive with age.
+func (t *Table) Limited() bool { return t.History != Age{} || t.ArchiveKeep != Age{} }
 
 // Narrowed reports whether some of its columns are left out of the archive.
 func (t *Table) Narrowed() bool { return t.Columns != nil || t.ExcludeColumns != nil }
@@ -197,6 +228,11 @@ func (r *reader) tableKeys(t *Table) fields {
 		"on_delete":        func(n node) { t.KeepDeleted = r.choice(n, "remove", "keep") == "keep" },
 		"append_only":      func(n node) { t.AppendOnly = r.boolean(n) },
 		"replica_identity": func(n node) { t.FullIdentity = r.choice(n, "full") == "full" },
+		"history":          func(n node) { t.History = r.age(n) },
+		"archive_keep":     func(n node) { t.ArchiveKeep = r.age(n) },
+		"readers":          func(n node) { t.Readers = r.roles(n) },
+		"indexes":          func(n node) { t.Indexes = r.texts(n) },
+		"on_conflict":      func(n node) { t.OnConflict = r.resolution(n) },
 		"archive":          func(n node) { t.Unarchived = !r.boolean(n) },
 	}
 }
@@ -205,4 +241,26 @@ func (r *reader) checkTable(entry node, t *Table) {
 	if t.Columns != nil && t.ExcludeColumns != nil {
 		r.fail(entry, t.Name+" has both columns and exclude_columns", "keep one of them")
 	}
+}
+
+var roleName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]{0,99}$`)
+
+func (r *reader) roles(n node) []string {
+	roles := r.texts(n)
+	for _, role := range roles {
+		if slices.Contains([]string{"default", "pgsilt", "reader"}, role) {
+			r.invalid(n, role, "that is a user's name; name a role, such as finance")
+		} else if !roleName.MatchString(role) {
+			r.invalid(n, role, "name each role with letters, digits, hyphens and underscores; several as [a, b]")
+		}
+	}
+	return roles
+}
+
+// Roles lists those that any table names in readers.
+func (c *Config) Roles() (roles []string) {
+	for _, t := range c.Tables {
+		roles = append(roles, t.Readers...)
+	}
+	return roles
 }

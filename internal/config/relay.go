@@ -2,15 +2,14 @@ package config
 
 import (
 	"cmp"
-	"regexp"
+	"maps"
 	"slices"
 	"time"
 )
 
 // Relay is the JetStream stream that stands between the slot and the archive.
 type Relay struct {
-	URL    string // empty: a server inside pgsilt
-	Stream string
+	NATS // with no URL: a server inside pgsilt
 	// Replicas is at least 3 unless Synced vouches that the server syncs before it acknowledges.
 	Replicas int
 	Synced   bool
@@ -19,37 +18,20 @@ type Relay struct {
 	Keep time.Duration
 	// Follow names the pipeline that fills the stream, if that is another.
 	Follow string
-	// The rest are files.
-	Credentials, NKey, CA, Cert, Key string
 }
-
-var streamName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,100}$`)
 
 func (r *reader) relay(block node) *Relay {
 	relay, embedded := &Relay{MaxSize: 8e9, Keep: 24 * time.Hour}, false
-	file := func(into *string) func(node) { return func(n node) { *into = r.beside(r.text(n)) } }
-	before := len(r.problems)
-	r.mapping(block, fields{
-		"url":      func(n node) { relay.URL = r.address(n) },
+	before, keys := len(r.problems), r.natsKeys(&relay.NATS)
+	maps.Copy(keys, fields{
 		"embedded": func(n node) { embedded = r.boolean(n) },
-		"stream": func(n node) {
-			if relay.Stream = r.text(n); !streamName.MatchString(relay.Stream) {
-				r.invalid(n, relay.Stream, "use at most 100 letters, digits, hyphens and underscores")
-			}
-		},
-		"replicas":    func(n node) { relay.Replicas = r.integer(n, 1, 5) },
-		"synced":      func(n node) { relay.Synced = r.boolean(n) },
-		"max_size":    func(n node) { relay.MaxSize = r.size(n, 16<<20) },
-		"keep":        func(n node) { relay.Keep = r.duration(n, 0, longest) },
-		"follow":      func(n node) { relay.Follow = r.pipeline(n) },
-		"credentials": file(&relay.Credentials),
-		"nkey":        file(&relay.NKey),
-		"tls": func(n node) {
-			if r.mapping(n, fields{"ca": file(&relay.CA), "cert": file(&relay.Cert), "key": file(&relay.Key)}); (relay.Cert == "") != (relay.Key == "") {
-				r.fail(n, "tls has only one of cert and key", "give both, or neither")
-			}
-		},
+		"replicas": func(n node) { relay.Replicas = r.integer(n, 1, 5) },
+		"synced":   func(n node) { relay.Synced = r.boolean(n) },
+		"max_size": func(n node) { relay.MaxSize = r.size(n, 16<<20) },
+		"keep":     func(n node) { relay.Keep = r.duration(n, 0, longest) },
+		"follow":   func(n node) { relay.Follow = r.pipeline(n) },
 	})
+	r.mapping(block, keys)
 	switch {
 	case len(r.problems) > before:
 	case embedded == (relay.URL != ""):

@@ -24,6 +24,8 @@ type Retention struct {
 	Bounds          string
 	ChildFirst      bool
 	DiscardExcluded bool
+	// ExportTo is where rows are written to before they are removed.
+	ExportTo string
 	// AllowTriggers names the triggers and rules that may fire.
 	AllowTriggers []string
 
@@ -77,6 +79,7 @@ func (r *reader) retention(block node) *Retention {
 		"direction":        func(n node) { p.ChildFirst = r.choice(n, "parent_first", "child_first") == "child_first" },
 		"discard_excluded": func(n node) { p.DiscardExcluded = r.boolean(n) },
 		"allow_triggers":   func(n node) { p.AllowTriggers = r.texts(n) },
+		"export_to":        func(n node) { p.ExportTo = r.place(n) },
 		"schedule":         func(n node) { p.Schedule = r.schedule(n) },
 		"window":           func(n node) { window = n },
 		"delay":            func(n node) { p.Delay = r.duration(n, 0, longest) },

@@ -53,6 +53,12 @@ func (s *Schedule) Open(start, t time.Time) (until time.Time, open bool) {
 	return until, t.Before(until)
 }
 
+func daily() *Schedule {
+	const text = "30 4 * * *"
+	times, _ := cron.ParseStandard(text) // it is a constant
+	return &Schedule{Text: text, times: times}
+}
+
 func (r *reader) schedule(n node) *Schedule {
 	text := r.text(n)
 	times, err := cron.ParseStandard(strings.ToLower(text))

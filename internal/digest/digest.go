@@ -19,8 +19,9 @@ type Hash = xxh3.Uint128
 
 // Sum is the digest of a set of rows.
 type Sum struct {
-	Rows   uint64
-	Hi, Lo uint64
+	Rows uint64 `json:"rows"`
+	Hi   uint64 `json:"hi"`
+	Lo   uint64 `json:"lo"`
 }
 
 // Add counts all the rows of other.
@@ -29,6 +30,14 @@ func (s *Sum) Add(other Sum) {
 	s.Lo, carry = bits.Add64(s.Lo, other.Lo, 0)
 	s.Hi += other.Hi + carry
 	s.Rows += other.Rows
+}
+
+// Subtract undoes Add.
+func (s *Sum) Subtract(other Sum) {
+	var borrow uint64
+	s.Lo, borrow = bits.Sub64(s.Lo, other.Lo, 0)
+	s.Hi -= other.Hi + borrow
+	s.Rows -= other.Rows
 }
 
 func (s Sum) String() string { return fmt.Sprintf("%016x%016x", s.Hi, s.Lo) }

@@ -2,6 +2,7 @@ package embedded
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
@@ -28,6 +29,8 @@ type Access struct {
 	HTTPPort       int    `json:"http_port"`
 	Password       string `json:"pgsilt_password"`
 	ReaderPassword string `json:"reader_password"`
+	// Roles has, for each role that a table names in `readers`, the password of a read-only user with that name and role.
+	Roles map[string]string `json:"role_passwords,omitempty"`
 }
 
 // URL is the native address for the user that may write.
@@ -35,9 +38,9 @@ func (a Access) URL() string {
 	return fmt.Sprintf("clickhouse://pgsilt:%s@%s/%s", a.Password, address(a.NativePort), Database)
 }
 
-// ReaderURL is the HTTP address for the read-only user.
-func (a Access) ReaderURL() string {
-	return fmt.Sprintf("http://reader:%s@%s/%s", a.ReaderPassword, address(a.HTTPPort), Database)
+// ReaderURL is the HTTP address for a role's read-only user, or with "" for the one that has no role.
+func (a Access) ReaderURL(role string) string {
+	return fmt.Sprintf("http://%s:%s@%s/%s", cmp.Or(role, "reader"), cmp.Or(a.Roles[role], a.ReaderPassword), address(a.HTTPPort), Database)
 }
 
 func address(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
@@ -67,11 +70,32 @@ func newAccess(path string) (Access, error) {
 		return Access{}, err
 	}
 	access := Access{NativePort: ports[0], HTTPPort: ports[1], Password: rand.Text(), ReaderPassword: rand.Text()}
-	content, err := json.MarshalIndent(access, "", "  ")
+	return access, access.save(path)
+}
+
+func (a Access) save(path string) error {
+	content, err := json.MarshalIndent(a, "", "  ")
 	if err != nil {
-		return access, err
+		return err
 	}
-	return access, writeFile(path, bytes.NewReader(append(content, '\n')))
+	return writeFile(path, bytes.NewReader(append(content, '\n')))
+}
+
+// enrol gives each role a password, unless it has one.
+func (a *Access) enrol(dir string, roles []string) error {
+	count := len(a.Roles)
+	for _, role := range roles {
+		if a.Roles[role] == "" {
+			if a.Roles == nil {
+				a.Roles = map[string]string{}
+			}
+			a.Roles[role] = rand.Text()
+		}
+	}
+	if len(a.Roles) == count {
+		return nil
+	}
+	return a.save(filepath.Join(dir, AccessFile))
 }
 
 // freePorts picks below the kernel's range for outgoing connections, which
@@ -119,12 +143,16 @@ const usersXML = `<clickhouse>
     <pgsilt>
       <password_sha256_hex>%x</password_sha256_hex><profile>default</profile><networks><ip>127.0.0.1</ip></networks>
     </pgsilt>
-    <reader>
-      <password_sha256_hex>%x</password_sha256_hex><profile>reader</profile><networks><ip>127.0.0.1</ip></networks>
-      <grants><query>GRANT SELECT, SHOW ON *.*</query><query>GRANT CREATE TEMPORARY TABLE ON *.*</query></grants>
-    </reader>
-  </users>
+%s  </users>
+  <roles>%s</roles>
 </clickhouse>
+`
+
+// A reader sees only the views, which read the storage for it.
+const readerXML = `    <%s>
+      <password_sha256_hex>%x</password_sha256_hex><profile>reader</profile><networks><ip>127.0.0.1</ip></networks>
+      <grants><query>GRANT SELECT ON ` + Database + `.*</query><query>GRANT CREATE TEMPORARY TABLE ON *.*</query>%s</grants>
+    </%[1]s>
 `
 
 const configXML = `<clickhouse>
@@ -135,7 +163,12 @@ const configXML = `<clickhouse>
 `
 
 func writeSettings(dir string, access Access) error {
-	users := fmt.Sprintf(usersXML, sha256.Sum256([]byte(access.Password)), sha256.Sum256([]byte(access.ReaderPassword)))
+	readers, roles := fmt.Sprintf(readerXML, "reader", sha256.Sum256([]byte(access.ReaderPassword)), ""), ""
+	for role, password := range access.Roles {
+		readers += fmt.Sprintf(readerXML, role, sha256.Sum256([]byte(password)), "<query>GRANT `"+role+"`</query>")
+		roles += "<" + role + "/>"
+	}
+	users := fmt.Sprintf(usersXML, sha256.Sum256([]byte(access.Password)), readers, roles)
 	return errors.Join(
 		writeFile(filepath.Join(dir, "users.xml"), strings.NewReader(users)),
 		writeFile(filepath.Join(dir, "config.xml"), strings.NewReader(configXML)),

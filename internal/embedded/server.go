@@ -35,12 +35,13 @@ const (
 // Server is one user's hold on the engine.
 type Server struct {
 	Access
-	dir  string
-	hold *flock.Flock
+	dir   string
+	roles []string
+	hold  *flock.Flock
 }
 
-// Start joins the engine that serves dir, launching it if there is none.
-func Start(ctx context.Context, dir string) (*Server, error) {
+// Start joins the engine that serves dir, launching it if there is none. One that it launches has a user for each of the roles.
+func Start(ctx context.Context, dir string, roles ...string) (*Server, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
@@ -48,7 +49,7 @@ func Start(ctx context.Context, dir string) (*Server, error) {
 	if err := os.MkdirAll(filepath.Join(dir, engineFolder), 0o700); err != nil {
 		return nil, fmt.Errorf("data_dir must be a folder that you can write to: %w", err)
 	}
-	s := &Server{dir: dir, hold: flock.New(filepath.Join(dir, usersLock))}
+	s := &Server{dir: dir, roles: roles, hold: flock.New(filepath.Join(dir, usersLock))}
 	if _, err := s.hold.TryRLockContext(ctx, pollEvery); err != nil {
 		return nil, err
 	}
@@ -82,6 +83,9 @@ func (s *Server) launch(ctx context.Context) error {
 			return fmt.Errorf("another program has the embedded ClickHouse's port %d; stop it, or change the port in %s",
 				port, filepath.Join(s.dir, AccessFile))
 		}
+	}
+	if err := s.enrol(s.dir, s.roles); err != nil {
+		return err
 	}
 	library, err := Library(ctx)
 	if err != nil {

@@ -116,6 +116,7 @@ func (w *table) apply() {
 	}
 	t.Name, t.Listed, t.Trouble = found.Name, found.Config.Name, ""
 	t.KeepDeleted, t.AppendOnly = found.Config.KeepDeleted, found.Config.AppendOnly
+	t.Readers, t.Indexes = found.Config.Readers, found.Indexes
 	if found.Problem != nil {
 		w.suspend()
 		return

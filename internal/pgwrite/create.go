@@ -3,6 +3,7 @@ package pgwrite
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -140,25 +141,43 @@ func (d *Definition) Create(ctx context.Context, tx pgx.Tx) error {
 	if d.Inherits != (schema.Name{}) {
 		sql += " INHERITS (" + d.Inherits.SQL() + ")"
 	}
-	var first, then string // by way of other names, as two may be swapping theirs
-	for i, c := range d.Columns {
-		if name := d.Renames[c.Name]; name != "" {
-			first += fmt.Sprintf("; ALTER TABLE %s RENAME %s TO pgsilt_%d", d.Name.SQL(), schema.Quote(c.Name), i)
-			then += fmt.Sprintf("; ALTER TABLE %s RENAME pgsilt_%d TO %s", d.Name.SQL(), i, schema.Quote(name))
-		}
-	}
-	_, err := tx.Exec(ctx, sql+first+then)
+	_, err := tx.Exec(ctx, sql+Renaming(d.Name, d.Renames))
 	if pg.Is(err, pg.UndefinedFunction) {
 		return problem.New("a generated column of "+d.Name.String()+" cannot be made: "+pg.Message(err), "create that function in the target database first")
 	}
 	return err
 }
 
+// Renaming is the statements, each after a semicolon, that rename columns. They go by way of other names, as two may be swapping theirs.
+func Renaming(table schema.Name, renames map[string]string) string {
+	var first, then string
+	for i, name := range slices.Sorted(maps.Keys(renames)) {
+		first += fmt.Sprintf("; ALTER TABLE %s RENAME %s TO pgsilt_%d", table.SQL(), schema.Quote(name), i)
+		then += fmt.Sprintf("; ALTER TABLE %s RENAME pgsilt_%d TO %s", table.SQL(), i, schema.Quote(renames[name]))
+	}
+	return first + then
+}
+
+// AddColumn gives a table another column, unless it has one of that name.
+func AddColumn(ctx context.Context, tx pgx.Tx, table schema.Name, c schema.Column) error {
+	name, err := typeName(ctx, tx, c.Type)
+	if c.Generated != "" {
+		name += " GENERATED ALWAYS AS (" + c.Generated + ") STORED"
+	}
+	if err == nil {
+		_, err = tx.Exec(ctx, "ALTER TABLE "+table.SQL()+" ADD COLUMN IF NOT EXISTS "+schema.Quote(c.Name)+" "+name)
+	}
+	return err
+}
+
 // Finish gives the filled table its key and its owner, and says what it could not.
 func (d *Definition) Finish(ctx context.Context, tx pgx.Tx) (notes []string, err error) {
-	steps := [][2]string{{"OWNER TO " + schema.Quote(d.Owner), "does not have its owner"}}
+	var steps [][2]string
 	if len(d.Key) > 0 { // a key that was used again after retention is there twice
-		steps = slices.Insert(steps, 0, [2]string{"ADD PRIMARY KEY (" + quoteAll(d.Key) + ")", "has no primary key"})
+		steps = append(steps, [2]string{"ADD PRIMARY KEY (" + quoteAll(d.Key) + ")", "has no primary key"})
+	}
+	if d.Owner != "" {
+		steps = append(steps, [2]string{"OWNER TO " + schema.Quote(d.Owner), "does not have its owner"})
 	}
 	for _, step := range steps {
 		refusal, err := try(ctx, tx, "ALTER TABLE "+d.Name.SQL()+" "+step[0])

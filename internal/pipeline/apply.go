@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -49,6 +50,7 @@ func (a *applier) Write(ctx context.Context, b *sink.Batch) error {
 	for _, block := range b.Blocks {
 		group.Go(func() error { return a.archive.Insert(inserting, block) })
 	}
+	group.Go(func() error { return a.archive.Note(inserting, a.epoch, b.Notes) })
 	if err := group.Wait(); err != nil {
 		return err
 	}
@@ -67,7 +69,7 @@ func (a *applier) advance(ctx context.Context, lsn checkpoint.LSN, micros int64,
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.doubt() // before an ending gives the segment its successor's id, and again after
-	var whole []change.Ending
+	whole := a.turns(lsn, micros)
 	for ; len(a.endings) > 0 && a.endings[0].LSN < lsn; a.endings = a.endings[1:] {
 		e := a.endings[0]
 		if a.failed == nil {
@@ -100,6 +102,24 @@ func (a *applier) advance(ctx context.Context, lsn checkpoint.LSN, micros int64,
 		defer a.alert(settle)
 	}
 	return a.commit(ctx)
+}
+
+// turns gives the segments that have left or come back outside the log a place in it: the first that no reader has passed.
+func (a *applier) turns(through checkpoint.LSN, micros int64) (endings []change.Ending) {
+	c, at := a.state.Catalog, change.Position{LSN: a.state.Durable.LSN(), Micros: cmp.Or(micros, a.state.Time.UnixMicro())}
+	for _, s := range c.Where(c.Turned) {
+		if through <= at.LSN {
+			break
+		}
+		e := change.Ending{Position: at, Reason: change.Back, Segment: schema.Segment{ID: s.ID, Table: s.Table, Layout: s.Layout, Name: s.Name, Bound: s.Bound}}
+		if s.Away = !s.Away; s.Away {
+			if e.Reason = change.Left; s.Foldable() {
+				e.Segment.Left = s.Left
+			}
+		}
+		endings, a.edited = append(endings, e), true
+	}
+	return endings
 }
 
 // checkReturn keeps a segment's rows in view if fewer went back than it has. Another copy of the archive made that restore.

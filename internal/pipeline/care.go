@@ -83,7 +83,9 @@ func (s *session) work(ctx context.Context) error {
 	for {
 		state := s.feed.latest()
 		var err error
-		if due := dueSegments(state, failures); len(due) > 0 {
+		if slices.ContainsFunc(state.Catalog.Segments, state.Catalog.Turned) { // the stream sees to it, and a reconcile must come after
+			_, err = s.CatchUp(ctx)
+		} else if due := dueSegments(state, failures); len(due) > 0 {
 			err = reconciler.Next(ctx, state, due)
 		} else if gap := state.Catalog.OpenGap(); gap != nil && gap.Rewound != 0 {
 			err = reconciler.PairOff(ctx, state)

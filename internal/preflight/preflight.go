@@ -88,7 +88,10 @@ func Check(ctx context.Context, db *pg.DB, archive *clickhouse.Archive, relay *j
 	source, replicates := capture.NewSource(db, c), r.replicates
 	var state *clickhouse.State
 	if archive != nil {
-		if err = archive.Check(ctx); err == nil {
+		if err = archive.Check(ctx); err == nil && c.Roles() != nil {
+			err = archive.CheckReaders(ctx)
+		}
+		if err == nil {
 			state, err = archive.Load(ctx, nil)
 		}
 		if err != nil {
@@ -187,6 +190,11 @@ func checkTable(ctx context.Context, db *pg.DB, t *catalog.Table, all []*catalog
 	for _, leaf := range t.Leaves {
 		if leaf.Problem != nil && !t.Mends(leaf) {
 			*list = append(*list, leaf.Problem)
+		}
+	}
+	for _, name := range t.Indexes {
+		if leaves := append([]*catalog.Leaf{t.Root}, t.Leaves...); !slices.ContainsFunc(leaves, func(l *catalog.Leaf) bool { return l != nil && l.Named(name) != nil }) {
+			*list = append(*list, problem.Usage(fmt.Sprintf("%s has no column %s", t.Name, schema.Typed(name)), "correct indexes"))
 		}
 	}
 	if t.Config.Retention == nil {

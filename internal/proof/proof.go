@@ -13,6 +13,7 @@ import (
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/digest"
 	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/problem"
@@ -133,6 +134,22 @@ func written(changes uint64) *Refusal {
 
 // Rows is how many rows were proven.
 func (p *Proof) Rows() uint64 { return p.rows }
+
+// Proven is rows that a proof covers, as the archive has them.
+type Proven struct {
+	State *clickhouse.State
+	Name  schema.Name
+	Rows  clickhouse.Selection
+	Sum   digest.Sum
+}
+
+// Proven returns them, or none if the table is not archived.
+func (p *Proof) Proven() []Proven {
+	if p.comparison == nil {
+		return nil
+	}
+	return []Proven{{p.state, p.leaf.Name, p.comparison.Selection, p.comparison.Source}}
+}
 
 // Claim is a proven relation, and what is about to be done to it.
 type Claim struct {

@@ -46,12 +46,23 @@ type RowProof struct {
 	leaves map[*catalog.Leaf]*provenRows
 }
 
+// Proven returns the rows, but for those of tables that are not archived.
+func (p *RowProof) Proven() (all []Proven) {
+	for leaf, rows := range p.leaves {
+		if rows.segment != 0 {
+			all = append(all, Proven{p.moment.State, leaf.Name, rows.selection, sum(rows.hashes)})
+		}
+	}
+	return all
+}
+
 type provenRows struct {
-	segment schema.SegmentID // zero for a table that is not archived
-	form    schema.Signature
-	print   string
-	ids     []pg.TID
-	hashes  []digest.Hash
+	segment   schema.SegmentID // zero for a table that is not archived
+	form      schema.Signature
+	print     string
+	selection clickhouse.Selection
+	ids       []pg.TID
+	hashes    []digest.Hash
 	// keys holds each row's key as its receipt will, and ends where each ends.
 	keys []byte
 	ends []int
@@ -124,9 +135,9 @@ func (m *Moment) proveRows(ctx context.Context, leaf *catalog.Leaf, p *provenRow
 	if err != nil {
 		return err
 	}
-	selection := clickhouse.Selection{Shape: shape, Segment: segment.ID, Cut: m.cut()}.Among(keys)
+	p.selection = clickhouse.Selection{Shape: shape, Segment: segment.ID, Cut: m.cut()}.Among(keys)
 	archived := make([]digest.Hash, 0, len(p.ids))
-	err = m.sides.Archive.Rows(ctx, selection, func(tuple []byte) error {
+	err = m.sides.Archive.Rows(ctx, p.selection, func(tuple []byte) error {
 		archived = append(archived, xxh3.Hash128(tuple))
 		return nil
 	})

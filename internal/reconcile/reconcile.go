@@ -139,9 +139,16 @@ func (t *transaction) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	for _, s := range segments { // in the feed, old rows go before those that take their place come
+		if s.Leaving() {
+			if err := t.dismiss(ctx, s); err != nil {
+				return err
+			}
+		}
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(t.Sides.Config.Copy.Workers)
-	for _, s := range segments {
+	for _, s := range slices.DeleteFunc(slices.Clone(segments), (*schema.Segment).Leaving) {
 		group.Go(func() error {
 			if err := t.reconcile(ctx, s, relations[s.OID]); err != nil {
 				return &SegmentError{*s, err}
@@ -154,9 +161,6 @@ func (t *transaction) run(ctx context.Context) error {
 }
 
 func (t *transaction) reconcile(ctx context.Context, s *schema.Segment, relation *catalog.Relation) error {
-	if s.Leaving() {
-		return t.dismiss(ctx, s)
-	}
 	if !proof.Fits(relation, t.catalog, s) {
 		return pg.ErrChanged
 	}

@@ -1,7 +1,6 @@
 package replay
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -22,6 +21,7 @@ type window struct {
 	filler toast.Filler
 	// reconciled has each segment's latest reconcile. That has made up for whatever was missing before it.
 	reconciled map[schema.SegmentID]checkpoint.LSN
+	purges     []clickhouse.Purge
 
 	epoch checkpoint.Epoch
 	rows  []*change.Row
@@ -33,6 +33,9 @@ type window struct {
 func (r *Replayer) newWindow(ctx context.Context, past *history, result *Result) (w *window, err error) {
 	w = &window{Replayer: r, ctx: ctx, past: past, result: result, epoch: checkpoint.Epoch(r.State.Catalog.Relay.Epoch), unsure: map[checkpoint.LSN]bool{},
 		filler: toast.Filler{Archive: r.Archive, Misses: map[schema.SegmentID]sink.Miss{}}}
+	if w.purges, err = r.Archive.Purges(ctx); err != nil {
+		return nil, err
+	}
 	w.reconciled, err = r.Archive.Reconciled(ctx, r.State.Catalog, clickhouse.Durable(&r.State.Checkpoint), w.epoch)
 	return w, err
 }
@@ -64,6 +67,7 @@ func (w *window) End(e change.Ending) {
 }
 
 func (w *window) Miss(_ schema.SegmentID, lsn checkpoint.LSN, _ string) { w.unsure[lsn] = true }
+func (*window) Note(change.Note) error                                  { return nil }
 func (*window) Request(change.Request)                                  {}
 func (w *window) Advance(lsn checkpoint.LSN, _ int64)                   { w.past.reach(lsn) }
 
@@ -129,10 +133,20 @@ func (w *window) absent() ([]*change.Row, error) {
 		return clickhouse.Place{Epoch: w.epoch, LSN: row.LSN, Seq: row.Seq}
 	}
 	stored := make([]bool, len(w.rows))
-	err := w.Archive.Streamed(w.ctx, w.State.Catalog, place(w.rows[0]), place(w.rows[len(w.rows)-1]), func(at clickhouse.Place, segment schema.SegmentID, op change.Op) {
-		i, found := slices.BinarySearchFunc(w.rows, at, func(row *change.Row, at clickhouse.Place) int {
-			return cmp.Or(cmp.Compare(row.LSN, at.LSN), cmp.Compare(row.Seq, at.Seq))
-		})
+	first, last := place(w.rows[0]), place(w.rows[len(w.rows)-1])
+	search := func(at clickhouse.Place) (int, bool) {
+		return slices.BinarySearchFunc(w.rows, at, func(row *change.Row, at clickhouse.Place) int { return place(row).Compare(at) })
+	}
+	err := w.Archive.Erased(w.ctx, first, last, func(at clickhouse.Place) {
+		if i, found := search(at); found {
+			stored[i] = true
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	err = w.Archive.Streamed(w.ctx, w.State.Catalog, first, last, func(at clickhouse.Place, segment schema.SegmentID, op change.Op) {
+		i, found := search(at)
 		if found {
 			stored[i] = true
 		}
@@ -142,7 +156,10 @@ func (w *window) absent() ([]*change.Row, error) {
 	})
 	var absent []*change.Row
 	for i, row := range w.rows {
-		if !stored[i] {
+		aged := func(p clickhouse.Purge) bool { // such a purge keeps no list of what it took
+			return p.Kind != clickhouse.Erasure && p.Table == row.Shape.Table && place(row).Point().Compare(p.Last.Point()) <= 0
+		}
+		if !stored[i] && !slices.ContainsFunc(w.purges, aged) {
 			absent = append(absent, row)
 		}
 	}

@@ -84,12 +84,7 @@ func (r *Restorer) execute(ctx context.Context, plan *Plan, home bool) error {
 }
 
 func (r *Restorer) relation(ctx context.Context, tx pgx.Tx, name schema.Name) (*catalog.Relation, error) {
-	var oid schema.OID
-	if err := tx.QueryRow(ctx, `SELECT coalesce(to_regclass($1)::oid, 0)`, name.SQL()).Scan(&oid); err != nil {
-		return nil, err
-	}
-	relations, err := catalog.Relations(ctx, tx, r.Config.Log(), []schema.OID{oid})
-	return relations[oid], err
+	return catalog.Named(ctx, tx, r.Config.Log(), name)
 }
 
 func (r *Restorer) write(ctx context.Context, tx pgx.Tx, plan *Plan, j *job) error {

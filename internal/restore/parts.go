@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/change"
@@ -80,9 +79,15 @@ func (p *planner) add(ctx context.Context, t *schema.Table, filter string) error
 		!copied && (p.request.Partition == "" || !first) {
 		return problem.New(fmt.Sprintf("the archive does not have all of %s as it stood then", t.Name), "choose a moment after its first copy was finished")
 	}
+	purges, err := p.Archive.Purges(ctx)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(purges, func(one clickhouse.Purge) bool { return one.Table == t.ID && one.Blurs(p.cut) }) {
+		return problem.New(fmt.Sprintf("`history` has cleared versions that %s had then", t.Name), "choose a later moment")
+	}
 	j := &job{table: t, into: t.InSource()}
 	if p.request.Into != "" {
-		var err error
 		if j.into, _, err = catalog.Resolve(ctx, p.Target, p.request.Into); err != nil {
 			return err
 		}
@@ -119,9 +124,8 @@ func (p *planner) count(ctx context.Context, j *job, part *Part) (err error) {
 	if j.home && part.State == "live" && p.request.AsOf == "" {
 		return nil // PostgreSQL has these
 	}
-	if part.Rows, err = p.Archive.Count(ctx, part.selection); err != nil && clickhouse.Rejected(err) && p.request.Where != "" {
-		cause, _, _ := strings.Cut(err.Error(), " In scope")
-		return problem.Usage(fmt.Sprintf("--where: %.300s", cause), "write a condition that `pgsilt query` accepts on "+j.table.Name.View())
+	if part.Rows, err = p.Archive.Count(ctx, part.selection); err != nil && p.request.Where != "" {
+		return clickhouse.BadFilter(err, j.table)
 	}
 	switch {
 	case err != nil || part.Rows == 0 && (p.request.Partition == "" || part.selection.Filter != "" || part.Reason != change.Retired || part.kept != nil):
@@ -145,7 +149,11 @@ func (p *planner) checkWhole(ctx context.Context, j *job, part *Part) error {
 	if _, doubted := c.Unaudited[part.Receipt.Table]; !doubted && !slices.ContainsFunc(c.Losses, func(l schema.Loss) bool { return l.Table == part.Receipt.Table }) {
 		return nil
 	}
-	for _, removal := range clickhouse.Removals(&p.State.Checkpoint, j.table, p.then) {
+	purges, err := p.Archive.Purges(ctx)
+	if err != nil {
+		return err
+	}
+	for _, removal := range clickhouse.Removals(&p.State.Checkpoint, j.table, p.then, purges) {
 		if !slices.ContainsFunc(removal.Receipts, func(r *change.Receipt) bool { return r.Key() == part.Receipt.Key() }) {
 			continue
 		}

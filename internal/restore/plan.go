@@ -6,10 +6,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
-	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/config"
 	"github.com/pgsilt/pgsilt/internal/pg"
@@ -95,7 +93,7 @@ func (r *Restorer) Check(ctx context.Context, request Request) error {
 
 // Plan works out the parts and counts their rows. It changes nothing.
 func (r *Restorer) Plan(ctx context.Context, request Request) (*Plan, error) {
-	tables, err := r.Tables(ctx, request)
+	tables, err := r.Tables(request)
 	if err != nil {
 		return nil, err
 	}
@@ -124,33 +122,25 @@ func (r *Restorer) Plan(ctx context.Context, request Request) (*Plan, error) {
 }
 
 // Tables lists the tables that a request reads, parents first.
-func (r *Restorer) Tables(ctx context.Context, request Request) ([]*schema.Table, error) {
-	root, err := r.find(ctx, request.Table)
+func (r *Restorer) Tables(request Request) ([]*schema.Table, error) {
+	root, err := r.find(request.Table)
 	if err != nil || !request.Children {
 		return []*schema.Table{root}, err
 	}
 	return descendants(r.State.Catalog, root), nil
 }
 
-func (r *Restorer) find(ctx context.Context, text string) (*schema.Table, error) {
-	parts, err := catalog.Identifiers(ctx, r.Target, text, 2)
-	if err != nil {
-		return nil, err
-	}
-	if t := r.State.Catalog.Named(schema.Name{Schema: "public", Table: parts[0]}); t != nil && len(parts) == 1 {
+func (r *Restorer) find(text string) (*schema.Table, error) {
+	if t := r.State.Catalog.Find(text); t != nil {
 		return t, nil
 	}
-	found := slices.DeleteFunc(slices.Clone(r.State.Catalog.Tables), func(t *schema.Table) bool { return !t.Name.Is(parts) })
-	if len(found) != 1 {
-		return nil, problem.Usage("the archive has no one table named "+text, "write it with its schema, as `pgsilt status` lists it; for a partition, use --partition")
-	}
-	return found[0], nil
+	return nil, problem.Usage("the archive has no one table named "+text, "write it with its schema, as `pgsilt status` lists it; for a partition, use --partition")
 }
 
 // cut is what readers see, now or as of a time or an LSN.
 func (r *Restorer) cut(ctx context.Context, asOf string) (clickhouse.Cut, error) {
 	cut := clickhouse.Cut{Bounds: slices.Clone(r.State.Visible), Void: r.State.Void}
-	if lsn, err := checkpoint.ParseLSN(asOf); err == nil && strings.Count(asOf, "/") == 1 {
+	if lsn, err := checkpoint.ParseLSN(asOf); err == nil {
 		cut.Bounds = r.State.AsOf(lsn)
 		return cut, nil
 	}

@@ -114,6 +114,14 @@ func (c *Catalog) Where(match func(*Segment) bool) []*Segment {
 	return found
 }
 
+// Turned reports whether the feed is still to be told that a segment has left, or is back. A table that is only no longer mirrored has not left.
+func (c *Catalog) Turned(s *Segment) bool {
+	if s.Away {
+		return s.Open()
+	}
+	return s.State == Unproven && s.Layout != 0 && (s.Dropped || s.Left != 0 && !c.Table(s.Table).Unlisted && c.Table(s.Table).Trouble == "")
+}
+
 // Shape returns a segment's shape.
 func (c *Catalog) Shape(s *Segment) *Shape { return c.Table(s.Table).Shape(s) }
 
@@ -179,6 +187,21 @@ func cloneAll[T any](items []*T) []*T {
 func find[T any](items []*T, match func(*T) bool) *T {
 	if i := slices.IndexFunc(items, match); i >= 0 {
 		return items[i]
+	}
+	return nil
+}
+
+// Find finds the one table that a typed name stands for, or returns nil.
+func (c *Catalog) Find(text string) *Table {
+	parts := Split(text)
+	if parts == nil {
+		return nil
+	}
+	if t := c.Named(Name{"public", parts[0]}); t != nil && len(parts) == 1 {
+		return t
+	}
+	if found := slices.DeleteFunc(slices.Clone(c.Tables), func(t *Table) bool { return !t.Name.Is(parts) }); len(found) == 1 {
+		return found[0]
 	}
 	return nil
 }

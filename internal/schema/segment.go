@@ -70,6 +70,8 @@ type Segment struct {
 	Left    uint64 `json:"left,omitempty"`
 	Fold    bool   `json:"fold,omitempty"`
 	Dropped bool   `json:"dropped,omitempty"`
+	// Away means that the feed has been told of its leaving.
+	Away bool `json:"away,omitempty"`
 	// Revives is the retired segment of the same relation, whose unchanged rows it is to take over.
 	Revives SegmentID `json:"revives,omitempty"`
 	// Loaded means that it has been copied once.
@@ -139,12 +141,18 @@ func (s *Shape) Signature() string {
 }
 
 // Shape returns the segment's shape, with its columns in order of id.
-func (t *Table) Shape(segment *Segment) *Shape {
-	layout := t.Layout(segment.Layout)
+func (t *Table) Shape(segment *Segment) *Shape { return t.shape(t.Layout(segment.Layout), segment.Has) }
+
+// Form returns the shape in which all of a layout's rows can be read: with its key, and the columns that the table still has.
+func (t *Table) Form(layout *Layout) *Shape {
+	return t.shape(layout, func(id ColumnID) bool { return !t.Column(id).Dropped || slices.Contains(layout.Key, id) })
+}
+
+func (t *Table) shape(layout *Layout, has func(ColumnID) bool) *Shape {
 	shape := &Shape{Table: t.ID, Layout: layout.ID}
 	for _, column := range t.Columns {
 		field, stored := layout.Field(column.ID)
-		if stored && column.Generated == "" && segment.Has(column.ID) {
+		if stored && column.Generated == "" && has(column.ID) {
 			column.Type = field.Type
 			shape.Columns = append(shape.Columns, column)
 		}

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // OID is PostgreSQL's identifier of a relation or a type.
@@ -54,6 +56,26 @@ func (n Name) Is(parts []string) bool {
 	return slices.Equal(parts, []string{n.Table}) || slices.Equal(parts, []string{n.Schema, n.Table})
 }
 
+var namePart = regexp.MustCompile(`^\s*(?:"((?:[^"]|"")+)"|([^".\s]+))\s*(\.|$)`)
+
+// Split returns the parts of a typed name, or nil. It is for when there is no PostgreSQL to read the name.
+func Split(text string) (parts []string) {
+	for more := true; more; {
+		match := namePart.FindStringSubmatch(text)
+		if match == nil {
+			return nil
+		}
+		unquoted := strings.Map(func(r rune) rune {
+			if r < utf8.RuneSelf { // PostgreSQL folds no others
+				return unicode.ToLower(r)
+			}
+			return r
+		}, match[2])
+		parts, text, more = append(parts, strings.ReplaceAll(match[1], `""`, `"`)+unquoted), text[len(match[0]):], match[3] != ""
+	}
+	return parts
+}
+
 // View is the table's name in the archive.
 func (n Name) View() string {
 	if n.Schema == "public" {
@@ -64,16 +86,19 @@ func (n Name) View() string {
 
 // The views that stand beside each table's own.
 const (
-	HistorySuffix = "__history"
-	AsOfSuffix    = "__as_of"
-	AtSuffix      = "__at"
+	HistorySuffix  = "__history"
+	AsOfSuffix     = "__as_of"
+	AtSuffix       = "__at"
+	ChangesSuffix  = "__changes"
+	NetSuffix      = "__net_changes"
+	VersionsSuffix = "__versions"
 )
 
 // Views lists every name that the table takes in the archive.
 func (n Name) Views() []string {
 	// ClickHouse takes a dot in the name of a view with parameters for the end of a database's name.
 	v, undotted := n.View(), strings.ReplaceAll(n.View(), ".", "__")
-	return []string{v, v + HistorySuffix, undotted + AsOfSuffix, undotted + AtSuffix}
+	return []string{v, v + HistorySuffix, undotted + AsOfSuffix, undotted + AtSuffix, undotted + ChangesSuffix, undotted + NetSuffix, v + VersionsSuffix}
 }
 
 // Column keeps its id through renames and changes of type.
@@ -119,6 +144,18 @@ func (l *Layout) Field(id ColumnID) (Field, bool) {
 	return l.Fields[i], true
 }
 
+// Shape has all its fields, with no names.
+func (l *Layout) Shape() *Shape {
+	shape := &Shape{Layout: l.ID}
+	for _, field := range l.Fields {
+		shape.Columns = append(shape.Columns, Column{ID: field.ID, Type: field.Type})
+	}
+	for _, id := range l.Key {
+		shape.Key = append(shape.Key, slices.IndexFunc(l.Fields, func(f Field) bool { return f.ID == id }))
+	}
+	return shape
+}
+
 // Reference is a foreign key, by the names of its columns.
 type Reference struct {
 	Columns []string `json:"columns"`
@@ -145,6 +182,9 @@ type Table struct {
 
 	KeepDeleted bool `json:"keep_deleted,omitempty"`
 	AppendOnly  bool `json:"append_only,omitempty"`
+	// Readers lists the only ClickHouse roles that may read it, and Indexes the columns by which it is looked up.
+	Readers []string `json:"readers,omitempty"`
+	Indexes []string `json:"indexes,omitempty"`
 	// Trouble says why none of it is being mirrored.
 	Trouble string `json:"trouble,omitempty"`
 	// Unlisted means that the config no longer names it. Its archive stays.
@@ -170,6 +210,16 @@ func (t *Table) ViewName(id ColumnID) string {
 		return fmt.Sprintf("%s__dropped_%d", name, id)
 	}
 	return name
+}
+
+// Stores reports whether the archive has values of a column, by its name in the views.
+func (t *Table) Stores(name string) bool {
+	return slices.ContainsFunc(t.Columns, func(c Column) bool { return t.ViewName(c.ID) == name && t.Has(c.ID) })
+}
+
+// Has reports whether any layout stores a column.
+func (t *Table) Has(id ColumnID) bool {
+	return slices.ContainsFunc(t.Layouts, func(l *Layout) bool { _, stored := l.Field(id); return stored })
 }
 
 // Layout finds one of the table's layouts.

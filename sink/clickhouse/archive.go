@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	driver "github.com/ClickHouse/clickhouse-go/v2"
 
 	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/sink"
 )
 
@@ -42,6 +44,15 @@ type Archive struct {
 	database, store string
 }
 
+var pinned = map[string]string{
+	// An acknowledged insert is on disk, whole, even if it repeats an earlier one.
+	"async_insert": "0", "insert_deduplicate": "0", "optimize_on_insert": "0",
+	// A read sees the present and is not cut short.
+	"use_query_cache": "0", "max_execution_time": "0", "read_overflow_mode": "throw", "result_overflow_mode": "throw",
+	"max_query_size": "268435456", "max_ast_elements": "10000000", "max_expanded_ast_elements": "10000000",
+	"log_queries_cut_to_length": "2000",
+}
+
 // Open connects to the server at url. It creates nothing.
 func Open(ctx context.Context, url, pipeline string) (*Archive, error) {
 	options, err := parse(url)
@@ -52,14 +63,7 @@ func Open(ctx context.Context, url, pipeline string) (*Archive, error) {
 	a.store = a.database + "__" + pipeline
 	outside := *options
 	outside.Auth.Database = "" // it may not exist yet
-	a.t, err = dial(ctx, &outside, map[string]string{
-		// An acknowledged insert is on disk, whole, even if it repeats an earlier one.
-		"async_insert": "0", "insert_deduplicate": "0", "optimize_on_insert": "0",
-		// A read sees the present and is not cut short.
-		"use_query_cache": "0", "max_execution_time": "0", "read_overflow_mode": "throw", "result_overflow_mode": "throw",
-		"max_query_size": "268435456", "max_ast_elements": "10000000", "max_expanded_ast_elements": "10000000",
-		"log_queries_cut_to_length": "2000",
-	})
+	a.t, err = dial(ctx, &outside, maps.Clone(pinned))
 	if err != nil {
 		return nil, explain(options, err)
 	}
@@ -141,6 +145,21 @@ func plain(err error) error {
 func Rejected(err error) bool {
 	var server *serverError
 	return errors.As(err, &server)
+}
+
+// Cause is the server's answer, without the query that it quotes.
+func Cause(err error) string {
+	cause, _, _ := strings.Cut(err.Error(), " In scope")
+	cause, _, _ = strings.Cut(cause, " in scope")
+	return fmt.Sprintf("%.300s", cause)
+}
+
+// BadFilter blames a user's condition for the server's refusal.
+func BadFilter(err error, t *schema.Table) error {
+	if !Rejected(err) {
+		return err
+	}
+	return problem.Usage("--where: "+Cause(err), "write a condition that `pgsilt query` accepts on "+t.Name.View())
 }
 
 func hasCode(err error, code int) bool {

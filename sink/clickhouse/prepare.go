@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ClickHouse/ch-go/proto"
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
@@ -60,7 +59,7 @@ func (a *Archive) foreign(found map[[2]string]string, view string) bool {
 const privileges = "SELECT, INSERT, CREATE DATABASE, CREATE TABLE, CREATE VIEW, DROP VIEW, DROP TABLE, ALTER TABLE"
 
 func (a *Archive) denied(err error) error {
-	user := identifier(cmp.Or(a.options.Auth.Username, "default"))
+	user := identifier(a.user())
 	return problem.New("the archive's user lacks a privilege: "+err.Error(), fmt.Sprintf(
 		"GRANT %s ON %s.* TO %s; GRANT %[1]s ON %[4]s.* TO %[3]s; GRANT CREATE TEMPORARY TABLE ON *.* TO %[3]s;",
 		privileges, identifier(a.database), user, identifier(a.store)))
@@ -77,33 +76,32 @@ func (a *Archive) Check(ctx context.Context) error {
 		return problem.New(fmt.Sprintf("ClickHouse %s is too old for the archive's views", version), "upgrade to 25.1 or later")
 	}
 	for _, database := range []string{a.database, a.store} {
-		var granted proto.ColUInt8
-		err := a.t.scan(ctx, fmt.Sprintf("CHECK GRANT %s ON %s.*", privileges, identifier(database)), proto.Results{{Data: &granted}}, func() error {
-			if granted[0] == 0 {
-				return a.denied(fmt.Errorf("it needs all of %s on %s", privileges, database))
-			}
-			return nil
-		})
-		if err != nil {
-			return plain(err)
+		if granted, err := a.granted(ctx, privileges+" ON "+identifier(database)+".*"); !granted {
+			return cmp.Or(err, a.denied(fmt.Errorf("it needs all of %s on %s", privileges, database)))
 		}
 	}
 	return nil
 }
 
+// common defines the tables that every archive has.
+var common = map[string]string{
+	endingsTable: `(table_id UInt32, segment UInt32, _epoch UInt32, _lsn UInt64, _seq UInt64, micros Int64, reason String, record String CODEC(ZSTD))
+		ENGINE = ReplacingMergeTree ORDER BY (table_id, segment, _epoch, _lsn, _seq)`,
+	// Merges leave two rows: the newest with a catalog, and the newest without.
+	stateTable: `(version UInt64, format UInt32, has_catalog Bool, checkpoint String, catalog String) ENGINE = ReplacingMergeTree(version) ORDER BY has_catalog`,
+	notesTable: `(_epoch UInt32, _lsn UInt64, _seq UInt64, _xid UInt64, _committed_at DateTime64(6, 'UTC'), name String, content String CODEC(ZSTD))
+		ENGINE = ReplacingMergeTree ORDER BY (_epoch, _lsn, _seq)`,
+	journalTable: `(kind String, table_id UInt32, name String, record String, version Int64) ENGINE = ReplacingMergeTree(version) ORDER BY (kind, table_id, name)`,
+	erasedTable:  `(layout UInt32, pos UInt128) ENGINE = ReplacingMergeTree ORDER BY (layout, pos)`,
+}
+
 // Create makes the databases and the tables that every archive has.
 func (a *Archive) Create(ctx context.Context) error {
-	for _, sql := range []string{
-		"CREATE DATABASE IF NOT EXISTS " + identifier(a.database),
-		"CREATE DATABASE IF NOT EXISTS " + identifier(a.store),
-		`CREATE TABLE IF NOT EXISTS ` + a.stored(endingsTable) + ` (
-			table_id UInt32, segment UInt32, _epoch UInt32, _lsn UInt64, _seq UInt64, micros Int64, reason String, record String CODEC(ZSTD)
-		) ENGINE = ReplacingMergeTree ORDER BY (table_id, segment, _epoch, _lsn, _seq) SETTINGS ` + durable,
-		// Merges leave two rows: the newest with a catalog, and the newest without.
-		`CREATE TABLE IF NOT EXISTS ` + a.stored(stateTable) + ` (
-			version UInt64, format UInt32, has_catalog Bool, checkpoint String, catalog String
-		) ENGINE = ReplacingMergeTree(version) ORDER BY has_catalog SETTINGS old_parts_lifetime = 30, ` + durable,
-	} {
+	statements := []string{"CREATE DATABASE IF NOT EXISTS " + identifier(a.database), "CREATE DATABASE IF NOT EXISTS " + identifier(a.store)}
+	for name, definition := range common {
+		statements = append(statements, "CREATE TABLE IF NOT EXISTS "+a.stored(name)+" "+definition+" SETTINGS "+durable+map[string]string{stateTable: ", old_parts_lifetime = 30"}[name])
+	}
+	for _, sql := range statements {
 		if err := a.exec(ctx, sql); err != nil {
 			return fmt.Errorf("creating the archive: %w", err)
 		}
@@ -118,6 +116,10 @@ func (a *Archive) Prepare(ctx context.Context, c *schema.Catalog) error {
 	if err != nil {
 		return err
 	}
+	indexes, err := a.indexes(ctx)
+	if err != nil {
+		return err
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(4)
 	current := map[string]bool{}
@@ -126,7 +128,7 @@ func (a *Archive) Prepare(ctx context.Context, c *schema.Catalog) error {
 			current[view] = true
 		}
 		group.Go(func() error {
-			if err := a.prepareTable(ctx, t, found); err != nil {
+			if err := a.prepareTable(ctx, t, found, indexes); err != nil {
 				return fmt.Errorf("preparing the archive of %s: %w", t.Name, err)
 			}
 			return nil
@@ -140,23 +142,28 @@ func (a *Archive) Prepare(ctx context.Context, c *schema.Catalog) error {
 	return group.Wait()
 }
 
-func (a *Archive) prepareTable(ctx context.Context, t *schema.Table, found map[[2]string]string) error {
+func (a *Archive) prepareTable(ctx context.Context, t *schema.Table, found map[[2]string]string, indexes map[string][]string) error {
 	for _, layout := range t.Layouts {
 		if err := a.prepareLayout(ctx, layout, found); err != nil {
 			return err
 		}
 	}
+	if err := a.prepareIndexes(ctx, t, indexes); err != nil {
+		return err
+	}
 	var inner string // an outer view records its column types, so it follows the inner ones
 	for _, view := range a.views(t) {
-		sql := view.definition
-		if view.definition += inner; view.database == a.store {
+		sql, security := view.definition, ""
+		if view.definition += inner + a.user(); view.database == a.store {
 			inner += sql
-		} else if a.foreign(found, view.name) {
+		} else if sql, security = sql+a.readersOnly(t), "DEFINER = CURRENT_USER SQL SECURITY DEFINER"; a.foreign(found, view.name) {
 			return problem.New(fmt.Sprintf("%s.%s exists and is not pgsilt's", a.database, view.name), "rename it, or use another database")
+		} else {
+			view.definition += a.readersOnly(t)
 		}
 		if comment := a.comment(view); found[[2]string{view.database, view.name}] != comment {
-			err := a.exec(ctx, fmt.Sprintf("CREATE OR REPLACE VIEW %s.%s AS (%s) COMMENT %s",
-				identifier(view.database), identifier(view.name), sql, literal(comment)))
+			err := a.exec(ctx, fmt.Sprintf("CREATE OR REPLACE VIEW %s.%s %s AS (%s) COMMENT %s",
+				identifier(view.database), identifier(view.name), security, sql, literal(comment)))
 			if err != nil {
 				return err
 			}
@@ -182,7 +189,7 @@ func (a *Archive) prepareLayout(ctx context.Context, layout *schema.Layout, foun
 	return a.exec(ctx, fmt.Sprintf(`CREATE TABLE %s (
 			_replaces Bool MATERIALIZED _op NOT IN ('copy', 'insert'), _segment UInt32, _epoch UInt32, _lsn UInt64,
 			_seq UInt64 CODEC(Delta, LZ4), _xid UInt64, _committed_at DateTime64(6, 'UTC'), _op %s, %s,
-			INDEX by_lsn _lsn TYPE minmax GRANULARITY 8
+			INDEX by_lsn _lsn TYPE minmax GRANULARITY 8, INDEX by_time _committed_at TYPE minmax GRANULARITY 8
 		) ENGINE = ReplacingMergeTree ORDER BY (_replaces, %s, _epoch, _lsn, _seq)
 		SETTINGS %s, %s COMMENT %s`,
 		a.stored(table.name), sink.OpType, table.definition, keyOf(layout), tuning, durable, literal(a.comment(table))))

@@ -87,9 +87,12 @@ func (a *Archive) filtered(s Selection, columns, rows string) string {
 // tuple is valid only during the call.
 func (a *Archive) Rows(ctx context.Context, s Selection, each func(tuple []byte) error) error {
 	block := codec.NewBlock(s.Shape)
-	columns := block.Columns()
+	return a.tuples(ctx, block, a.selection(s, names(block.Columns())), each, s.wanted...)
+}
+
+func (a *Archive) tuples(ctx context.Context, block *codec.Block, sql string, each func(tuple []byte) error, wanted ...proto.InputColumn) error {
 	var tuple []byte
-	return plain(a.t.scan(ctx, a.selection(s, names(columns)), results(columns), func() (err error) {
+	return plain(a.t.scan(ctx, sql, results(block.Columns()), func() (err error) {
 		for row := range block.Rows() {
 			if tuple, err = block.AppendTuple(tuple[:0], row); err != nil {
 				return err
@@ -99,7 +102,7 @@ func (a *Archive) Rows(ctx context.Context, s Selection, each func(tuple []byte)
 			}
 		}
 		return nil
-	}, s.wanted...))
+	}, wanted...))
 }
 
 // Refers is a Filter for the rows whose columns match targets in any of the parents' rows.

@@ -2,6 +2,7 @@ package clickhouse
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -74,6 +75,16 @@ func texts(ctx context.Context, t transport, sql string) (values []string, err e
 	rows, err := records(ctx, t, 1, sql)
 	for _, row := range rows {
 		values = append(values, row[0])
+	}
+	return values, err
+}
+
+// decoded returns the values of a query with one column of JSON.
+func decoded[T any](ctx context.Context, a *Archive, sql string) ([]T, error) {
+	encoded, err := texts(ctx, a.t, sql)
+	values := make([]T, len(encoded))
+	for i := 0; i < len(encoded) && err == nil; i++ {
+		err = json.Unmarshal([]byte(encoded[i]), &values[i])
 	}
 	return values, err
 }

@@ -134,13 +134,14 @@ func (a *Archive) End(ctx context.Context, epoch checkpoint.Epoch, endings []cha
 
 // Endings returns the endings within a cut that have one of the reasons, oldest first.
 func (a *Archive) Endings(ctx context.Context, cut Cut, reasons ...change.Reason) ([]change.Ending, error) {
-	encoded, err := texts(ctx, a.t, fmt.Sprintf(`SELECT record FROM %s WHERE reason IN (%s) AND %s AND micros <= %d ORDER BY _epoch, _lsn, _seq`,
-		a.stored(endingsTable), reasonList(reasons), cut.condition(), cmp.Or(cut.Until, math.MaxInt64)))
-	endings := make([]change.Ending, len(encoded))
-	for i := 0; i < len(encoded) && err == nil; i++ {
-		err = json.Unmarshal([]byte(encoded[i]), &endings[i])
-	}
-	return endings, err
+	return a.EndingsIn(ctx, Range{After: math.MinInt64 + 1, To: cut}, reasons...)
+}
+
+// EndingsIn is Endings within a range.
+func (a *Archive) EndingsIn(ctx context.Context, r Range, reasons ...change.Reason) ([]change.Ending, error) {
+	return decoded[change.Ending](ctx, a, fmt.Sprintf(
+		`SELECT record FROM %s WHERE reason IN (%s) AND %s AND %s >= %s AND micros > %d AND micros <= %d ORDER BY _epoch, _lsn, _seq`,
+		a.stored(endingsTable), reasonList(reasons), r.To.condition(), position, r.window().from, r.After, cmp.Or(r.To.Until, math.MaxInt64)))
 }
 
 // Receipts returns a test for whether the archive has a receipt, and has not undone it.

@@ -37,7 +37,7 @@ func (a *Archive) Revive(ctx context.Context, old Selection, among Again, reserv
 	compared := slices.DeleteFunc(block.Columns(), func(c codec.Named) bool {
 		return !byKey && c == block.Key()[0] || slices.ContainsFunc(among.Ignored, func(id schema.ColumnID) bool { return c.Name == codec.Name(id) })
 	})
-	key, value := names(block.Key()), "sipHash128(toString(tuple("+names(compared)+"))) AS _value"
+	key, value := names(block.Key()), hashOf(names(compared))+" AS _value"
 	again := fmt.Sprintf(" FROM %s WHERE _segment IN %s AND NOT _replaces AND _lsn >= %d AND %s",
 		a.stored(rowsTable(old.Shape.Layout)), array(among.Segments), among.From, old.Cut.condition())
 	if among.Since != 0 {

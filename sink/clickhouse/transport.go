@@ -159,12 +159,9 @@ func encodeNative(input proto.Input) ([]byte, error) {
 }
 
 func (h overHTTP) scan(ctx context.Context, sql string, into proto.Result, block func() error, wanted ...proto.InputColumn) error {
-	if wanted != nil { // the driver sends only its own columns as a table
-		encoded, err := encodeNative(wanted)
-		if err != nil {
-			return err
-		}
-		sql = fmt.Sprintf("WITH %s AS (SELECT * FROM format(Native, base64Decode('%s'))) %s", wantedTable, base64.StdEncoding.EncodeToString(encoded), sql)
+	sql, err := withWanted(sql, wanted)
+	if err != nil {
+		return err
 	}
 	// Version 0 is plain Native, with none of the native protocol's additions.
 	ctx = driver.Context(ctx, driver.WithSettings(driver.Settings{"client_protocol_version": 0}))
@@ -173,6 +170,19 @@ func (h overHTTP) scan(ctx context.Context, sql string, into proto.Result, block
 		return err
 	}
 	defer body.Close()
+	return decodeNative(body, into, block)
+}
+
+// withWanted puts columns into a query, as the driver sends only its own as a table.
+func withWanted(sql string, wanted proto.Input) (string, error) {
+	if wanted == nil {
+		return sql, nil
+	}
+	encoded, err := encodeNative(wanted)
+	return fmt.Sprintf("WITH %s AS (SELECT * FROM format(Native, base64Decode('%s'))) %s", wantedTable, base64.StdEncoding.EncodeToString(encoded), sql), err
+}
+
+func decodeNative(body io.Reader, into proto.Result, block func() error) error {
 	buffered := bufio.NewReaderSize(body, 1<<20) // proto.Reader takes this as its own buffer, so Peek sees what it sees
 	reader := proto.NewReader(buffered)
 	for {

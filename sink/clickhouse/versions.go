@@ -1,8 +1,11 @@
 package clickhouse
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
+
+	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
@@ -41,6 +44,14 @@ func counts(bounds, void string) string {
 
 func (c Cut) condition() string { return counts(array(c.Bounds), array(c.Void)) }
 
+// all is condition, with the cut's time.
+func (c Cut) all() string {
+	if c.Until == 0 {
+		return c.condition()
+	}
+	return fmt.Sprintf("%s AND toUnixTimestamp64Micro(_committed_at) <= %d", c.condition(), c.Until)
+}
+
 // unseen is true of the versions that the cut's snapshot does not see.
 func (c Cut) unseen() string {
 	s := c.Snapshot
@@ -49,12 +60,9 @@ func (c Cut) unseen() string {
 
 // of is the condition for one segment's versions.
 func (c Cut) of(segment schema.SegmentID) string {
-	where := fmt.Sprintf("_segment = %d AND %s", segment, c.condition())
+	where := fmt.Sprintf("_segment = %d AND %s", segment, c.all())
 	if c.Snapshot != nil {
 		where += " AND NOT (" + c.unseen() + ")"
-	}
-	if c.Until != 0 {
-		where += fmt.Sprintf(" AND toUnixTimestamp64Micro(_committed_at) <= %d", c.Until)
 	}
 	return where
 }
@@ -74,9 +82,21 @@ func keyOf(layout *schema.Layout) string {
 
 // Place is a position with its epoch.
 type Place struct {
-	Epoch checkpoint.Epoch
-	LSN   checkpoint.LSN
-	Seq   uint64
+	Epoch checkpoint.Epoch `json:"epoch"`
+	LSN   checkpoint.LSN   `json:"lsn"`
+	Seq   uint64           `json:"seq"`
+}
+
+func placeOf(n proto.UInt128) Place {
+	return Place{checkpoint.Epoch(n.High >> 40), checkpoint.LSN(n.High<<24 | n.Low>>40), n.Low & (1<<40 - 1)}
+}
+
+// Point is the point just before its transaction.
+func (p Place) Point() checkpoint.Point { return checkpoint.Point{Epoch: p.Epoch, LSN: p.LSN} }
+
+// Compare orders places.
+func (p Place) Compare(other Place) int {
+	return cmp.Or(p.Point().Compare(other.Point()), cmp.Compare(p.Seq, other.Seq))
 }
 
 func (p Place) sql() string {

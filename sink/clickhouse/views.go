@@ -22,16 +22,21 @@ type viewColumn struct {
 // viewColumns lists the stored columns under their names.
 func viewColumns(t *schema.Table) (columns []viewColumn) {
 	for _, c := range t.Columns {
-		if slices.ContainsFunc(t.Layouts, func(l *schema.Layout) bool { _, stored := l.Field(c.ID); return stored }) {
+		if t.Has(c.ID) {
 			columns = append(columns, viewColumn{c.ID, t.ViewName(c.ID)})
 		}
 	}
 	return columns
 }
 
-// union joins one SELECT per layout, with each column in a type that holds the values of them all.
-func union(t *schema.Table, layouts []*schema.Layout, selectFrom func(layout *schema.Layout, columns string) string) string {
-	typesOf, common := map[*schema.Layout]map[string]string{}, map[string]string{}
+// viewList gives the columns of a union, under its alias, the user's names.
+func viewList(t *schema.Table) string {
+	return join(viewColumns(t), func(c viewColumn) string { return fmt.Sprintf("%s.v%d AS %s", alias, c.id, identifier(c.name)) })
+}
+
+// viewTypes returns, by stored name, each layout's types and those that hold the values of all the given layouts.
+func viewTypes(t *schema.Table, layouts []*schema.Layout) (typesOf map[*schema.Layout]map[string]string, common map[string]string) {
+	typesOf, common = map[*schema.Layout]map[string]string{}, map[string]string{}
 	for _, layout := range t.Layouts {
 		typesOf[layout] = map[string]string{}
 		definitions, _ := codec.Storage(layout)
@@ -39,8 +44,7 @@ func union(t *schema.Table, layouts []*schema.Layout, selectFrom func(layout *sc
 			typesOf[layout][d.Name] = d.Type
 		}
 	}
-	columns := viewColumns(t)
-	for _, c := range columns {
+	for _, c := range viewColumns(t) {
 		name := codec.Name(c.id)
 		for _, candidates := range [][]*schema.Layout{layouts, t.Layouts} {
 			for _, layout := range candidates {
@@ -56,6 +60,13 @@ func union(t *schema.Table, layouts []*schema.Layout, selectFrom func(layout *sc
 			common[name] = codec.Optional(common[name])
 		}
 	}
+	return typesOf, common
+}
+
+// union joins one SELECT per layout, with each column in a type that holds the values of them all.
+func union(t *schema.Table, layouts []*schema.Layout, selectFrom func(layout *schema.Layout, columns string) string) string {
+	typesOf, common := viewTypes(t, layouts)
+	columns := viewColumns(t)
 	selects := make([]string, len(layouts))
 	for i, layout := range layouts {
 		selects[i] = selectFrom(layout, join(columns, func(c viewColumn) string {
@@ -75,21 +86,28 @@ func union(t *schema.Table, layouts []*schema.Layout, selectFrom func(layout *sc
 // The parameters of the inner views. A view that read the checkpoint in its
 // WHERE would fix the table's parts first and so could show half a
 // transaction; a parameter is worked out before the table is touched.
-var (
-	countsByParameter = counts("{bounds:Array(UInt64)}", "{void:Array(UInt64)}")
-	lsnParameter      = `if(match({lsn:String}, '^[0-9A-Fa-f]{1,8}/[0-9A-Fa-f]{1,8}$'), arraySum(arrayMap(
-		(half, shift) -> bitShiftLeft(reinterpretAsUInt64(reverse(unhex(half))), shift), splitByChar('/', {lsn:String}), [32, 0])),
-		toUInt64(if(position({lsn:String}, '/') > 0, '0', {lsn:String})))`
-	timeParameter = "toUnixTimestamp64Micro(parseDateTime64BestEffort({time:String}, 6, 'UTC'))"
-)
+var countsByParameter = counts("{bounds:Array(UInt64)}", "{void:Array(UInt64)}")
+
+func isLSN(text string) string { return "match(" + text + ", '^[0-9A-Fa-f]{1,8}/[0-9A-Fa-f]{1,8}$')" }
+
+// lsnOf reads an LSN in PostgreSQL's form, or as a number.
+func lsnOf(text string) string {
+	return fmt.Sprintf(`if(%s, arraySum(arrayMap((half, shift) -> bitShiftLeft(reinterpretAsUInt64(reverse(unhex(half))), shift),
+		arrayResize(splitByChar('/', %s), 2), [32, 0])), toUInt64(if(%[1]s, '0', %[2]s)))`, isLSN(text), text)
+}
+
+func microsOf(text string) string {
+	return "toUnixTimestamp64Micro(parseDateTime64BestEffort(" + text + ", 6, 'UTC'))"
+}
 
 const forever = "9223372036854775807"
 
+var countsUntil = countsByParameter + " AND ({until:Int64} = " + forever + " OR toUnixTimestamp64Micro(_committed_at) <= {until:Int64})"
+
 // rowsView selects the table's rows: the newest live versions and all retired ones.
-func (a *Archive) rowsView(t *schema.Table, layouts []*schema.Layout) string {
-	where := fmt.Sprintf("%s AND ({until:Int64} = %s OR toUnixTimestamp64Micro(_committed_at) <= {until:Int64})", countsByParameter, forever)
-	hidden := fmt.Sprintf("_segment IN (SELECT segment FROM %s WHERE table_id = %d AND reason IN (%s) AND %s AND micros <= {until:Int64})",
-		a.stored(endingsTable), t.ID, reasonList(change.Hiding(t)), countsByParameter)
+func (a *Archive) rowsView(t *schema.Table, layouts []*schema.Layout, where, endings string) string {
+	hidden := fmt.Sprintf("_segment IN (SELECT segment FROM %s WHERE table_id = %d AND reason IN (%s) AND %s)",
+		a.stored(endingsTable), t.ID, reasonList(change.Hiding(t)), endings)
 	return union(t, layouts, func(layout *schema.Layout, columns string) string {
 		if t.KeepDeleted || layout.Thinned {
 			return a.newest(layout, columns, where, reading{keepDeleted: t.KeepDeleted, hidden: hidden})
@@ -108,50 +126,88 @@ func (a *Archive) versionsView(t *schema.Table) string {
 	})
 }
 
+func unspent(t *schema.Table) []*schema.Layout {
+	return slices.DeleteFunc(slices.Clone(t.Layouts), func(l *schema.Layout) bool { return l.Spent })
+}
+
 // views returns the table's views, each after those that it reads.
 func (a *Archive) views(t *schema.Table) []object {
 	if len(t.Layouts) == 0 {
 		return nil
 	}
 	present, past, versions := fmt.Sprint("present_", t.ID), fmt.Sprint("past_", t.ID), fmt.Sprint("versions_", t.ID)
-	inUse := slices.DeleteFunc(slices.Clone(t.Layouts), func(l *schema.Layout) bool { return l.Spent })
-	objects := []object{{a.store, present, a.rowsView(t, inUse)}, {a.store, versions, a.versionsView(t)}}
+	inUse, endings := unspent(t), countsByParameter+" AND micros <= {until:Int64}"
+	objects := []object{{a.store, present, a.rowsView(t, inUse, countsUntil, endings)}, {a.store, versions, a.versionsView(t)}}
 	if len(inUse) < len(t.Layouts) {
-		objects = append(objects, object{a.store, past, a.rowsView(t, t.Layouts)})
+		objects = append(objects, object{a.store, past, a.rowsView(t, t.Layouts, countsUntil, endings)})
 	} else {
 		past = present
 	}
 
 	columns := viewColumns(t)
-	list := join(columns, func(c viewColumn) string { return fmt.Sprintf("%s.v%d AS %s", alias, c.id, identifier(c.name)) })
-	extra := join(historyColumns, func(stored string) string {
-		name := stored
-		for slices.ContainsFunc(columns, func(c viewColumn) bool { return c.name == name }) {
-			name = "_" + name
-		}
-		return alias + "." + stored + " AS " + name
-	})
-	// ClickHouse evaluates equal subqueries once per query, so views read together agree.
-	fromState := func(expression string) string {
-		return fmt.Sprintf("(SELECT %s FROM (SELECT argMax(checkpoint, version) AS c FROM %s))", expression, a.stored(stateTable))
+	list := viewList(t)
+	extra := func(stored []string) string {
+		return join(stored, func(stored string) string {
+			name := stored
+			for slices.ContainsFunc(columns, func(c viewColumn) bool { return c.name == name }) {
+				name = "_" + name
+			}
+			return alias + "." + stored + " AS " + name
+		})
 	}
-	marks := fromState("JSONExtract(c, 'Tuple(visible Array(UInt64), void Array(UInt64), since UInt32)')")
-	now := fmt.Sprintf("bounds = %s.1, void = %[1]s.2", marks)
-	upTo := fmt.Sprintf("bounds = (SELECT tuple(arrayMap((b, epoch) -> if(epoch < %[2]s.3, b, least(b - 1, %[1]s) + 1), %[2]s.1, arrayEnumerate(%[2]s.1)))).1, void = %[2]s.2", lsnParameter, marks)
+	now := fmt.Sprintf("bounds = %s.1, void = %[1]s.2", a.marks())
+	lsn, micros := lsnOf("{lsn:String}"), microsOf("{time:String}")
 	guard := func(field, limit, message string) string {
-		since := fmt.Sprintf("JSONExtractInt(c, 'whole', '%d', '%s')", t.ID, field)
-		return " AS " + alias + " WHERE " + fromState(fmt.Sprintf("throwIf(%s = 0 OR %[1]s > %s, %s)", since, limit, literal(message))) + " = 0"
+		return " AS " + alias + " WHERE " + a.fromState(fmt.Sprintf("throwIf(%s = 0 OR %[1]s > %s, %s)", wholeSince(t, field), limit, literal(message))) + " = 0"
+	}
+	cleared := func(condition string) string {
+		return " AND " + a.unpurged(t, "_kind = 'history' AND "+condition, "`history` has cleared versions that "+t.Name.String()+" had then")
 	}
 	whole := guard("lsn", forever, "the first copy of "+t.Name.String()+" is not finished; `pgsilt status` shows how far it is")
 	tooEarly := "the archive does not have all of " + t.Name.String() + " as it stood then: its first copy was finished later, or is not yet"
-
 	names := t.Name.Views()
+	changes, net, spans := fmt.Sprint("changes_", t.ID), fmt.Sprint("net_", t.ID), fmt.Sprint("spans_", t.ID)
 	return append(objects,
+		object{a.store, changes, a.changesView(t, false)}, object{a.store, net, a.changesView(t, true)}, object{a.store, spans, a.spansView(t)},
 		object{a.database, names[0], fmt.Sprintf("SELECT %s FROM %s(%s, until = %s)%s", list, a.stored(present), now, forever, whole)},
-		object{a.database, names[1], fmt.Sprintf("SELECT %s, %s FROM %s(%s)%s", list, extra, a.stored(versions), now, whole)},
-		object{a.database, names[2], fmt.Sprintf("SELECT %s FROM %s(%s, until = %s)%s", list, a.stored(past), upTo, forever,
-			guard("lsn", lsnParameter, tooEarly+"; or the source's LSNs have gone back since, and only a time can name that moment"))},
-		object{a.database, names[3], fmt.Sprintf("SELECT %s FROM %s(%s, until = (SELECT tuple(%s)).1)%s", list, a.stored(past), now, timeParameter,
-			guard("micros", timeParameter, tooEarly))},
+		object{a.database, names[1], fmt.Sprintf("SELECT %s, %s FROM %s(%s)%s", list, extra(historyColumns), a.stored(versions), now, whole)},
+		object{a.database, names[2], fmt.Sprintf("SELECT %s FROM %s(%s, until = %s)%s%s", list, a.stored(past), a.upTo(lsn), forever,
+			guard("lsn", lsn, tooEarly+"; or the source's LSNs have gone back since, and only a time can name that moment"),
+			cleared(fmt.Sprintf("_last.1 >= %s.3 AND _last.2 > %s", a.marks(), lsn)))},
+		object{a.database, names[3], fmt.Sprintf("SELECT %s FROM %s(%s, until = %s)%s%s", list, a.stored(past), now, constant(micros),
+			guard("micros", micros, tooEarly), cleared("_last.3 > "+micros))},
+		object{a.database, names[4], a.feedView(t, changes)}, object{a.database, names[5], a.feedView(t, net)},
+		object{a.database, names[6], fmt.Sprintf("SELECT %s, %s FROM %s(%s)%s", list, extra(spanColumns), a.stored(spans), now, whole)},
 	)
+}
+
+// fromState evaluates an expression of c, the checkpoint. ClickHouse evaluates equal subqueries once per query, so views read together agree.
+func (a *Archive) fromState(expression string) string {
+	return fmt.Sprintf("(SELECT %s FROM (SELECT argMax(checkpoint, version) AS c FROM %s))", expression, a.stored(stateTable))
+}
+
+func (a *Archive) marks() string {
+	return a.fromState("JSONExtract(c, 'Tuple(visible Array(UInt64), void Array(UInt64), since UInt32)')")
+}
+
+// constant makes an expression fit to be a view's argument.
+func constant(expression string) string { return "(SELECT tuple(" + expression + ")).1" }
+
+// upTo is the arguments for what is visible up to an LSN.
+func (a *Archive) upTo(lsn string) string {
+	bounds := fmt.Sprintf("arrayMap((b, epoch) -> if(epoch < %[2]s.3, b, least(b - 1, %[1]s) + 1), %[2]s.1, arrayEnumerate(%[2]s.1))", lsn, a.marks())
+	return fmt.Sprintf("bounds = %s, void = %s.2", constant(bounds), a.marks())
+}
+
+func wholeSince(t *schema.Table, field string) string {
+	return fmt.Sprintf("JSONExtractInt(c, 'whole', '%d', '%s')", t.ID, field)
+}
+
+const markType = "Tuple(epoch UInt32, lsn UInt64, micros Int64)"
+
+// unpurged is true, or raises an error if one of the table's purges satisfies a condition on _kind, _first and _last.
+func (a *Archive) unpurged(t *schema.Table, condition, message string) string {
+	return fmt.Sprintf(`(SELECT throwIf(countIf(%s) > 0, %s) FROM (
+		SELECT JSONExtractString(record, 'kind') AS _kind, JSONExtract(record, 'first', '%s') AS _first, JSONExtract(record, 'last', '%[3]s') AS _last
+		FROM %s WHERE kind = 'purge' AND table_id = %d)) = 0`, condition, literal(message), markType, a.stored(journalTable), t.ID)
 }

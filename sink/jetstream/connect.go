@@ -55,12 +55,16 @@ func (r *Relay) String() string {
 	if r.embedded != nil {
 		return "embedded stream " + r.config.Stream
 	}
-	hosts, _ := r.hosts()
-	return "stream " + r.config.Stream + " at " + strings.Join(hosts, ",")
+	return describe(r.config.NATS)
 }
 
-func (r *Relay) hosts() (hosts []string, ok bool) {
-	for text := range strings.SplitSeq(r.config.URL, ",") {
+func describe(c config.NATS) string {
+	hosts, _ := hostsOf(c.URL)
+	return "stream " + c.Stream + " at " + strings.Join(hosts, ",")
+}
+
+func hostsOf(urls string) (hosts []string, ok bool) {
+	for text := range strings.SplitSeq(urls, ",") {
 		if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
 			text = "nats://" + text
 		}
@@ -86,38 +90,45 @@ type Stream struct {
 	compressed []byte
 }
 
-func (r *Relay) connect(ctx context.Context) (*Stream, error) {
-	c, address := r.config, r.config.URL
-	options := []nats.Option{nats.Name("pgsilt"), nats.NoReconnect(), nats.Timeout(requestLimit), nats.FlusherTimeout(requestLimit),
-		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})} // the request that it concerns fails too
-	var err error
+func (r *Relay) connect(ctx context.Context) (s *Stream, err error) {
+	c := r.config.NATS
 	if r.embedded != nil {
-		if address, err = r.embedded.URL(ctx); err != nil {
+		if c.URL, err = r.embedded.URL(ctx); err != nil {
 			return nil, err
 		}
-	} else if _, ok := r.hosts(); !ok {
-		return nil, problem.Usage("the url of the relay cannot be read",
+	}
+	s = &Stream{Relay: r}
+	s.conn, s.api, err = dial(c, "the relay", r.String())
+	return s, err
+}
+
+// dial connects, for a purpose, to the server of a stream.
+func dial(c config.NATS, purpose, stream string) (*nats.Conn, js.JetStream, error) {
+	options := []nats.Option{nats.Name("pgsilt"), nats.NoReconnect(), nats.Timeout(requestLimit), nats.FlusherTimeout(requestLimit),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})} // the request that it concerns fails too
+	if _, ok := hostsOf(c.URL); !ok {
+		return nil, nil, problem.Usage("the url of "+purpose+" cannot be read",
 			"write it as nats://user:password@host:4222 or tls://host:4222, several with commas, and with @ : / ? # % , in the password percent-encoded")
 	}
 	secrets, err := secure(c)
 	if err != nil {
-		return nil, problem.Usage("the relay's credentials, nkey or tls cannot be read: "+err.Error(), "name files as NATS's tools write them, by paths relative to the config")
+		return nil, nil, problem.Usage(purpose+"'s credentials, nkey or tls cannot be read: "+err.Error(), "name files as NATS's tools write them, by paths relative to the config")
 	}
-	s := &Stream{Relay: r}
-	if s.conn, err = nats.Connect(address, append(options, secrets...)...); errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthExpired) {
-		return nil, problem.New(fmt.Sprintf("NATS refuses the login for %s", r), "correct the user, password or token in the url, or credentials or nkey")
+	conn, err := nats.Connect(c.URL, append(options, secrets...)...)
+	if errors.Is(err, nats.ErrAuthorization) || errors.Is(err, nats.ErrAuthExpired) {
+		return nil, nil, problem.New("NATS refuses the login for "+stream, "correct the user, password or token in the url, or credentials or nkey")
 	} else if err != nil {
-		return nil, fmt.Errorf("cannot reach the relay, %s: %w; check the host and the port, that tls:// and the ca match the server, and that it is running", r, err)
+		return nil, nil, fmt.Errorf("cannot reach %s, %s: %w; check the host and the port, that tls:// and the ca match the server, and that it is running", purpose, stream, err)
 	}
-	if s.api, err = js.New(s.conn); err != nil {
-		s.Close()
-		return nil, err
+	api, err := js.New(conn)
+	if err != nil {
+		conn.Close()
 	}
-	return s, nil
+	return conn, api, err
 }
 
 // secure returns the options that name files, having tried each.
-func secure(c *config.Relay) (options []nats.Option, err error) {
+func secure(c config.NATS) (options []nats.Option, err error) {
 	if c.Credentials != "" {
 		options = append(options, nats.UserCredentials(c.Credentials))
 	}
@@ -200,6 +211,7 @@ func (r *Relay) unfit(c js.StreamConfig) error {
 const (
 	codeNoPeers     js.ErrorCode = 10005
 	codeNoStorage   js.ErrorCode = 10047
+	codeOverlap     js.ErrorCode = 10065
 	codeNoCluster   js.ErrorCode = 10074
 	codeStoreFailed js.ErrorCode = 10077
 )

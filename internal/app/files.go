@@ -1,0 +1,194 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pgsilt/pgsilt/internal/backup"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/config"
+	"github.com/pgsilt/pgsilt/internal/export"
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/proof"
+	"github.com/pgsilt/pgsilt/internal/purge"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/internal/store"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+// ExportRequest says which rows to write, and where.
+type ExportRequest struct {
+	Table, Partition, Where, AsOf string
+	To, Format                    string
+	// Verbatim leaves text in CSV as it is, though a spreadsheet would run it.
+	Verbatim bool
+}
+
+// Exported is an export's manifest and its place.
+type Exported struct {
+	Place string `json:"place"`
+	export.Manifest
+}
+
+// Export writes rows of a table's view to a file.
+func (a *App) Export(ctx context.Context, request ExportRequest) (*Exported, error) {
+	format, err := export.Format(request.Format)
+	if err != nil {
+		return nil, err
+	}
+	to, err := store.Open(request.To)
+	if err != nil {
+		return nil, err
+	}
+	f, err := a.openFeed(ctx)
+	if err != nil {
+		return nil, err
+	}
+	tables, err := find(f.State.Catalog, request.Table)
+	if err != nil {
+		return nil, err
+	}
+	at, err := a.end(ctx, f, tables, "--as-of", request.AsOf)
+	if err != nil {
+		return nil, err
+	}
+	t := tables[0]
+	e := &Exported{to.String(), export.Manifest{Table: t.Name.String(), Partition: request.Partition, Where: request.Where, Position: f.Text(at.Point),
+		Format: format, Guarded: format == "csv" && !request.Verbatim}}
+	segments, err := a.partition(ctx, f.State, t, request.Partition)
+	if err != nil {
+		return nil, err
+	}
+	switch err = export.Write(ctx, a.archive, a.archive.Viewed(t, f.Cut(at), request.AsOf != "", segments, request.Where), to, &e.Manifest); {
+	case errors.Is(err, export.ErrExists):
+		return nil, problem.Usage(to.String()+" has an export already", "name an empty folder or prefix")
+	case err != nil && request.Where != "":
+		return nil, clickhouse.BadFilter(err, t)
+	case err != nil:
+		return nil, err
+	}
+	return e, a.archive.NoteCopy(ctx, t.ID, "the export in "+to.String())
+}
+
+// partition returns the segments that a partition has had, or nil for "".
+func (a *App) partition(ctx context.Context, state *clickhouse.State, t *schema.Table, text string) (ids []schema.SegmentID, err error) {
+	if text == "" {
+		return nil, nil
+	}
+	endings, err := a.archive.Endings(ctx, clickhouse.Durable(&state.Checkpoint), change.Retired, change.Truncated, change.Superseded, change.Returned)
+	segments, name := slices.Clone(state.Catalog.Segments), schema.Split(text)
+	for _, e := range endings {
+		segments = append(segments, &e.Segment)
+	}
+	for _, s := range segments {
+		if s.Table == t.ID && name != nil && (s.Name.Is(name) || s.Parent.Is(name)) {
+			ids = append(ids, s.ID)
+		}
+	}
+	if ids == nil && err == nil {
+		err = problem.Usage(fmt.Sprintf("the archive of %s has no partition %s", t.Name, text), "`pgsilt restore "+t.Name.String()+"` lists those that it has")
+	}
+	return ids, err
+}
+
+func (a *App) backupStore(flag, place string) (*store.Store, error) {
+	if place == "" && a.Config.Backup == nil {
+		return nil, problem.Usage(flag+" is missing", "name a folder or s3://bucket/prefix, there or as `backup: {to: ...}` in the config")
+	}
+	if place == "" {
+		place = a.Config.Backup.To
+	}
+	return store.Open(place)
+}
+
+// Backup brings the backup in a place, or in the config's, up to the present.
+func (a *App) Backup(ctx context.Context, place string, full bool) (result *backup.Result, err error) {
+	to, err := a.backupStore("--to", place)
+	if err != nil {
+		return nil, err
+	}
+	err = a.exclusively(ctx, "backup", nil, func(ctx context.Context, p *purge.Purger) (err error) {
+		if result, err = (&backup.Job{Archive: a.archive, Store: to, Progress: a.Progress}).Run(ctx, p.State, full); err == nil {
+			err = a.archive.NoteCopy(ctx, 0, "the backup in "+to.String())
+		}
+		return err
+	})
+	return result, err
+}
+
+// RestoreBackup fills an empty archive from the backup in a place, or in the config's. It needs no source.
+func (a *App) RestoreBackup(ctx context.Context, place string) (*backup.Result, error) {
+	from, err := a.backupStore("--from", place)
+	if err != nil {
+		return nil, err
+	}
+	m, err := backup.Find(ctx, from)
+	if err == nil {
+		err = a.openArchive(ctx, true)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return (&backup.Job{Archive: a.archive, Store: from, Progress: a.Progress}).Restore(ctx, m)
+}
+
+// awaitsBackup reports whether removal waits until a backup holds the rows.
+func (a *App) awaitsBackup() bool { return a.Config.Backup != nil && a.Config.Backup.Schedule != nil }
+
+// safeguard returns the step between a policy's proofs and its removals.
+func (a *App) safeguard(policy *config.Retention) func(context.Context, []proof.Proven) error {
+	var latest *backup.Manifest
+	return func(ctx context.Context, all []proof.Proven) (err error) {
+		for _, p := range slices.DeleteFunc(all, func(p proof.Proven) bool { return p.Sum.Rows == 0 }) {
+			if a.awaitsBackup() {
+				latest, err = a.backedUp(ctx, latest, p)
+			}
+			if err == nil && policy.ExportTo != "" {
+				err = a.exportProven(ctx, policy.ExportTo, p)
+			}
+			if err != nil && ctx.Err() == nil { // whatever failed, the rows only stay
+				return &proof.Refusal{Reason: strings.ReplaceAll(err.Error(), "\n ", ";")}
+			}
+		}
+		return ctx.Err()
+	}
+}
+
+// backedUp fails unless the backup has the rows. It reads the manifest unless it is given one.
+func (a *App) backedUp(ctx context.Context, m *backup.Manifest, p proof.Proven) (*backup.Manifest, error) {
+	place, err := a.backupStore("", "")
+	if err == nil && m == nil {
+		m, err = backup.Of(ctx, place, p.State)
+	}
+	lacking := p.Sum.Rows
+	if m != nil {
+		lacking, err = a.archive.Beyond(ctx, p.Rows, m.Cut())
+	}
+	if err == nil && lacking > 0 {
+		return nil, fmt.Errorf("it waits for a backup, as the one in %s lacks %s of %s; `pgsilt backup` makes one now", place, problem.Count(lacking, "row"), p.Name)
+	}
+	return m, err
+}
+
+func (a *App) exportProven(ctx context.Context, place string, p proof.Proven) error {
+	to, err := store.Open(place)
+	if err != nil {
+		return err
+	}
+	t := p.State.Catalog.Table(p.Rows.Shape.Table)
+	m := &export.Manifest{Table: t.Name.String(), Partition: p.Name.View(), Position: (p.State.Durable.LSN() - 1).String(), Format: "parquet", Digest: p.Sum.String()}
+	// The same rows have the same folder, so a removal that is tried again exports nothing twice.
+	err = export.Write(ctx, a.archive, a.archive.Selected(t, p.Rows), to.Within(t.Name.View(), p.Name.Table+"-"+m.Digest[16:]), m)
+	switch {
+	case errors.Is(err, export.ErrExists):
+		return nil
+	case err != nil:
+		return fmt.Errorf("it could not be exported: %w", err)
+	case m.Rows != p.Sum.Rows:
+		return fmt.Errorf("its export has %s, and its proof %d", problem.Count(m.Rows, "row"), p.Sum.Rows)
+	}
+	return a.archive.NoteCopy(ctx, t.ID, "the exports in "+to.String())
+}

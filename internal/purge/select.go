@@ -1,0 +1,170 @@
+package purge
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/problem"
+	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink/clickhouse"
+)
+
+// descend settles a table's matches, and then those of its children at any depth, until no table has more. It returns the tables that it has met.
+func (j *job) descend(ctx context.Context, tag clickhouse.Tag, root *schema.Table, settle func(*schema.Table) error, match func(Link) error) ([]*schema.Table, error) {
+	tables, counts := []*schema.Table{root}, map[*schema.Table]uint64{}
+	for queue := []*schema.Table{root}; len(queue) > 0; queue = queue[1:] {
+		parent := queue[0]
+		count, err := j.Marks.Count(ctx, tag, parent)
+		if err == nil && count > counts[parent] {
+			err = settle(parent)
+		} else if err == nil {
+			continue
+		}
+		counts[parent] = count
+		for _, link := range j.Links {
+			if link.Parent != parent || err != nil || len(link.Child.Layouts) == 0 {
+				continue
+			}
+			if err = match(link); err != nil {
+				err = fmt.Errorf("following %s to its child %s: %w", parent.Name, link.Child.Name, err)
+			}
+			if queue = append(queue, link.Child); !slices.Contains(tables, link.Child) {
+				tables = append(tables, link.Child)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return tables, nil
+}
+
+// spare marks all that holds freeze.
+func (j *job) spare(ctx context.Context) error {
+	holds, err := j.Holds(ctx)
+	for i := 0; i < len(holds) && err == nil; i++ {
+		if _, err = j.freeze(ctx, holds[i]); clickhouse.Rejected(err) {
+			return problem.New(fmt.Sprintf("the hold %s cannot be applied, so nothing is taken: %s", holds[i].Name, clickhouse.Cause(err)),
+				"add it again under another name, as the table is now, and release this one")
+		}
+	}
+	return err
+}
+
+func (j *job) freeze(ctx context.Context, hold clickhouse.Hold) ([]*schema.Table, error) {
+	t := j.State.Catalog.Table(hold.Table)
+	if err := j.Match(ctx, frozen, t, hold.Where); err != nil {
+		return nil, err
+	}
+	return j.descend(ctx, frozen, t, func(t *schema.Table) error { return j.Widen(ctx, frozen, spared, t) },
+		func(l Link) error {
+			return j.Match(ctx, frozen, l.Child, j.Referring(l.Columns, l.Parent, l.Targets, true, spared))
+		})
+}
+
+// Hold puts a hold in force, and returns by table how many versions it freezes now.
+func (p *Purger) Hold(ctx context.Context, hold clickhouse.Hold) (counts map[string]uint64, err error) {
+	marks, err := p.Archive.NewMarks(ctx, clickhouse.Durable(&p.State.Checkpoint))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = cmp.Or(err, marks.Drop(ctx)) }()
+	tables, err := (&job{Purger: p, Marks: marks}).freeze(ctx, hold)
+	if err != nil {
+		return nil, clickhouse.BadFilter(err, p.State.Catalog.Table(hold.Table))
+	}
+	counts = map[string]uint64{}
+	for _, t := range tables {
+		bySegment, err := marks.Segments(ctx, spared, t)
+		if err != nil {
+			return nil, err
+		}
+		counts[t.Name.String()] = 0
+		for _, count := range bySegment {
+			counts[t.Name.String()] += count
+		}
+	}
+	return counts, p.Archive.SaveHold(ctx, hold)
+}
+
+func (j *job) condemn(ctx context.Context, t *schema.Table) error {
+	if err := j.Widen(ctx, matched, lives, t); err != nil {
+		return err
+	}
+	return j.Condemn(ctx, matched, lives, condemned, t)
+}
+
+// Erase takes the rows that satisfy a condition in any version, with their children.
+func (p *Purger) Erase(ctx context.Context, t *schema.Table, where, reason string) ([]Outcome, error) {
+	record := clickhouse.Purge{Kind: clickhouse.Erasure, Condition: fmt.Sprintf("%x", sha256.Sum256([]byte(where))), Reason: reason}
+	return p.run(ctx, record, func(j *job) ([]*schema.Table, error) {
+		if err := j.Match(ctx, matched, t, where); err != nil {
+			return nil, clickhouse.BadFilter(err, t)
+		}
+		// A child stays if it could as well be that of a row which neither matches nor goes.
+		referring := func(l Link) (own, others string) {
+			return j.Referring(l.Columns, l.Parent, l.Targets, true, matched), j.Referring(l.Columns, l.Parent, l.Targets, false, matched, condemned)
+		}
+		tables, err := j.descend(ctx, matched, t, func(t *schema.Table) error { return j.condemn(ctx, t) }, func(l Link) error {
+			own, others := referring(l)
+			return j.Match(ctx, matched, l.Child, own+" AND NOT "+others)
+		})
+		for _, l := range p.Links {
+			if err == nil && slices.Contains(tables, l.Parent) {
+				_, others := referring(l)
+				err = j.Match(ctx, doubtful, l.Child, others)
+			}
+		}
+		return tables, err
+	})
+}
+
+// Expire takes a table's rows that retention removed before a time.
+func (p *Purger) Expire(ctx context.Context, t *schema.Table, before time.Time) ([]Outcome, error) {
+	endings, _, err := p.removals(ctx, t)
+	if endings = slices.DeleteFunc(endings, func(e change.Ending) bool { return e.Micros >= before.UnixMicro() }); len(endings) == 0 {
+		return nil, err
+	}
+	return p.run(ctx, clickhouse.Purge{Kind: clickhouse.Expiry}, func(j *job) (_ []*schema.Table, err error) {
+		if j.sizes, err = j.Segments(ctx, "", t); err != nil {
+			return nil, err
+		}
+		held, err := j.Segments(ctx, spared, t)
+		if err != nil {
+			return nil, err
+		}
+		var partly []schema.SegmentID
+		for _, e := range slices.Backward(endings) {
+			switch id := e.Segment.ID; {
+			case j.sizes[id] == 0 || slices.Contains(partly, id) || slices.ContainsFunc(j.whole, func(w change.Ending) bool { return w.Segment.ID == id }):
+			case e.Reason == change.Retired && held[id] == 0:
+				j.whole = append(j.whole, e)
+			default:
+				partly = append(partly, id)
+			}
+		}
+		if len(partly) > 0 {
+			err = cmp.Or(j.Retired(ctx, matched, t, partly, before.UnixMicro()), j.condemn(ctx, t))
+		}
+		return []*schema.Table{t}, err
+	})
+}
+
+// Clear takes a table's versions that were superseded before a time.
+func (p *Purger) Clear(ctx context.Context, t *schema.Table, before time.Time) ([]Outcome, error) {
+	tables := []*schema.Table{t}
+	// What readers do not see yet has superseded nothing for them.
+	_, point, err := p.Archive.Around(ctx, tables, clickhouse.Cut{Bounds: p.State.Visible, Void: p.State.Void}, checkpoint.Point{}, before.UnixMicro())
+	if err != nil {
+		return nil, err
+	}
+	return p.run(ctx, clickhouse.Purge{Kind: clickhouse.Clearing}, func(j *job) ([]*schema.Table, error) {
+		return tables, j.Superseded(ctx, condemned, t, point)
+	})
+}
