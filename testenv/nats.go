@@ -58,6 +58,9 @@ func FreePort(t T) int {
 // NewNATS makes a server that syncs before it acknowledges, with more lines of config. Start it.
 func NewNATS(t T, more string) *NATS { return newNATS(t, "sync_interval: always", more) }
 
+// NewPlainNATS makes one with default settings.
+func NewPlainNATS(t T) *NATS { return newNATS(t, "", "") }
+
 func newNATS(t T, inJetStream, more string) *NATS {
 	t.Helper()
 	dir, err := os.MkdirTemp(scratch, "nats")

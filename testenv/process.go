@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"strconv"
@@ -57,10 +58,34 @@ func (r Result) Text() string { return r.Stdout + r.Stderr }
 // Start starts pgsilt in the pipeline's folder. It is killed when the test ends.
 func (e *Env) Start(args ...string) *Process {
 	e.t.Helper()
+	return e.start(nil, args)
+}
+
+type lineCounter int
+
+func (c *lineCounter) Write(data []byte) (int, error) {
+	*c += lineCounter(bytes.Count(data, []byte("\n")))
+	return len(data), nil
+}
+
+// Counting is Must for a command that prints too much to keep. It returns how many lines that was.
+func (e *Env) Counting(args ...string) (Result, int) {
+	e.t.Helper()
+	var lines lineCounter
+	result := e.start(&lines, args).Wait()
+	require.Zero(e.t, result.Code, result.Text())
+	return result, int(lines)
+}
+
+func (e *Env) start(stdout io.Writer, args []string) *Process {
+	e.t.Helper()
 	path, err := binary()
 	require.NoError(e.t, err)
 	p := &Process{t: e.t, cmd: exec.Command(path, args...), exited: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = e.Dir, append(os.Environ(), e.Environ...), &p.stdout, &p.stderr
+	if stdout != nil {
+		p.cmd.Stdout = stdout
+	}
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	began := time.Now()
 	require.NoError(e.t, p.cmd.Start())

@@ -51,17 +51,18 @@ func atExit(cleanup func()) {
 	cleanups = append(cleanups, cleanup)
 }
 
-// Main is the TestMain of a package that uses the servers.
-func Main(m *testing.M) {
+// Main is the TestMain of a package that uses the servers. It calls last after the tests.
+func Main(m *testing.M, last ...func()) {
 	embedded.Main()
 	serveNATS()
+	subscribe()
 	var err error
 	if scratch, err = os.MkdirTemp("", "pgsilt-test-"); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 	code := m.Run()
-	for _, cleanup := range cleanups {
+	for _, cleanup := range append(cleanups, last...) {
 		cleanup()
 	}
 	_ = os.RemoveAll(scratch) // at worst a temporary folder stays

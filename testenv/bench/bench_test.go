@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"text/tabwriter"
 	"time"
@@ -21,7 +22,29 @@ var (
 	rounds = flag.Int("rounds", 3, "rounds, of which the median is reported")
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m, printReport) }
+
+// lines is the one table that all the benchmarks add to.
+var lines []string
+
+func report(work, own, beside, theirs, result, target string) {
+	line := strings.Join([]string{work, own, beside, theirs, result, target}, "\t")
+	fmt.Println(line)
+	lines = append(lines, line)
+}
+
+func printReport() {
+	if len(lines) == 0 {
+		return
+	}
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(out, "\n%d rows, median of %d\nWORK\tPGSILT\tBESIDE\t\tRESULT\tTARGET\n%s\n", *rows, *rounds, strings.Join(lines, "\n"))
+	_ = out.Flush() // there is nowhere else to say so
+}
+
+func newResults() *results {
+	return &results{seconds: map[string][]float64{}, bytes: map[string]int64{}}
+}
 
 func postgres(b *testing.B) *localpg.Server {
 	return testenv.Postgres(b, "shared_buffers=1GB", "max_wal_size=20GB", "autovacuum=off", "max_locks_per_transaction=512")

@@ -51,10 +51,16 @@ func (w workload) create() string { return "CREATE TABLE t (id bigint PRIMARY KE
 
 // fill inserts the rows, and leaves the table as one that has been in use for a while.
 func (w workload) fill(db *testenv.Database) {
-	db.Exec(fmt.Sprintf(`DO $$ BEGIN
+	db.Exec(w.inBatches("INSERT INTO t SELECT g, "+w.row+" FROM generate_series(low::bigint, high) g"), "VACUUM ANALYZE t", "CHECKPOINT")
+}
+
+// inBatches runs a statement for each transaction's worth of ids, from low to high.
+func (w workload) inBatches(statement string) string {
+	return fmt.Sprintf(`DO $$ DECLARE high bigint; BEGIN
 		FOR low IN 1..%d BY %d LOOP
+			high := low + %[2]d - 1;
 			SET LOCAL synchronous_commit = off;
-			INSERT INTO t SELECT g, %s FROM generate_series(low::bigint, low + %[2]d - 1) g;
+			%s;
 			COMMIT;
-		END LOOP; END $$`, w.rows, w.per, w.row), "VACUUM ANALYZE t", "CHECKPOINT")
+		END LOOP; END $$`, w.rows, w.per, statement)
 }
