@@ -5,8 +5,9 @@ CHECKS ?= 200
 BENCH ?= .
 SEED ?= 1
 FAULTS ?= 1002
+CORE := EveryKindOfChange|EveryTypeComesBack|GeneratedColumns|ADamagedArchive|AWriteBetween|RetiredRowsStay|KilledDuring|AGapStops|DeadlockVictim|ListedGrants
 
-.PHONY: help build demo test lint bench fuzz properties pagila chaos huge upgrade
+.PHONY: help build demo test lint bench fuzz properties pagila chaos huge upgrade core dist installed
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "%-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -19,14 +20,14 @@ demo: build ## show the whole job on a throwaway PostgreSQL
 	bin/pgsilt demo
 
 test: ## run the tests on real servers; PG_BIN=DIR chooses the PostgreSQL
-	@scripts/need postgresql pgbouncer
+	@scripts/need postgresql pgbouncer partman chromium zookeeper
 	go test -count=1 -p 1 -parallel 4 -timeout 18m ./...
 
 lint: $(LINT) ## run go vet and golangci-lint
 	go vet -tags pagila ./...
 	$(LINT) run
 
-bench: ## time pgsilt beside its peers; BENCH=Mirroring or Retention, ARGS='-rows N -rounds N'
+bench: ## time pgsilt beside its peers; BENCH=NAME for one, ARGS='-rows N -rounds N'
 	@scripts/need postgresql
 	go test ./testenv/bench -run '^$$' -bench $(BENCH) -benchtime 1x -timeout 2h $(ARGS)
 
@@ -58,6 +59,18 @@ upgrade: ## upgrade to, and fail over on, the PostgreSQL whose programs are in P
 	@test -x "$(PG_NEW_BIN)/initdb" || { echo "Set PG_NEW_BIN to the folder of a newer PostgreSQL's initdb." >&2; exit 1; }
 	PG_NEW_BIN=$(PG_NEW_BIN) go test -count=1 -parallel 3 ./testenv/scenario -run Upgrade
 	PG_BIN=$(PG_NEW_BIN) go test -count=1 -parallel 3 ./testenv/scenario -run Promoted
+
+core: ## run the tests of the six promises; PG_BIN=DIR chooses the PostgreSQL
+	@scripts/need postgresql
+	go test -count=1 -parallel 4 ./testenv/scenario -run '$(CORE)'
+
+dist: ## build an archive and a .deb in dist/; VERSION names them
+	@scripts/need
+	scripts/dist
+
+installed: dist ## install from dist/ and by go install, and run the demo as an ordinary user
+	@scripts/need postgresql
+	scripts/install-check
 
 $(LINT):
 	GOBIN=$(dir $@) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)

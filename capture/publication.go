@@ -185,12 +185,12 @@ func (s Source) alter(ctx context.Context, lock pg.Lock, statement string) (err 
 	}
 	for attempt := range 3 {
 		if attempt > 0 {
-			s.DB.Quiet(ctx, lock.Table)
+			s.DB.Owner().Quiet(ctx, lock.Table)
 			if err := s.DB.Breathe(ctx); err != nil {
 				return err
 			}
 		}
-		err = s.DB.Locked(ctx, locks, func(ctx context.Context, tx pgx.Tx) error {
+		err = s.DB.Owner().Locked(ctx, locks, func(ctx context.Context, tx pgx.Tx) error {
 			_, err := tx.Exec(ctx, statement)
 			return err
 		})

@@ -56,7 +56,7 @@ type edge struct {
 // NewPolicy checks a table's retention block against the source. All lists every configured table.
 func NewPolicy(ctx context.Context, db *pg.DB, t *catalog.Table, all []*catalog.Table, clock pg.Clock) (*Policy, error) {
 	block := t.Config.Retention
-	p := &Policy{Table: t, Block: block, Clock: clock, db: db.Within(block.LockBudget)}
+	p := &Policy{Table: t, Block: block, Clock: clock, db: db.Owner().Within(block.LockBudget)}
 	root, err := p.add(ctx, t, block.Removal, change.Auto, all)
 	if err != nil {
 		return nil, err

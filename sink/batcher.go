@@ -140,7 +140,7 @@ func (b *Batcher) Run(ctx context.Context, sink Sink) (err error) {
 			return err
 		}
 		written, pause = time.Now(), min(max(pauseFactor*time.Since(began), minPause), maxPause)
-		if time.Since(time.UnixMicro(batch.Micros)) > 2*maxPause { // in a backlog nobody waits for the next rows
+		if batch.Rows() && time.Since(time.UnixMicro(batch.Micros)) > 2*maxPause { // in a backlog nobody waits for the next rows
 			pause = maxPause
 		}
 		batch.reset()

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -58,7 +59,13 @@ func (r Result) Text() string { return r.Stdout + r.Stderr }
 // Start starts pgsilt in the pipeline's folder. It is killed when the test ends.
 func (e *Env) Start(args ...string) *Process {
 	e.t.Helper()
-	return e.start(nil, args)
+	return e.start(nil, "", args)
+}
+
+// Script starts a shell command that finds pgsilt, and the programs in the pipeline's folder, on its PATH.
+func (e *Env) Script(command string) *Process {
+	e.t.Helper()
+	return e.start(nil, "sh", []string{"-ec", fmt.Sprintf("PATH=%s:%s:$PATH; %s", scratch, e.Dir, command)})
 }
 
 type lineCounter int
@@ -72,16 +79,16 @@ func (c *lineCounter) Write(data []byte) (int, error) {
 func (e *Env) Counting(args ...string) (Result, int) {
 	e.t.Helper()
 	var lines lineCounter
-	result := e.start(&lines, args).Wait()
+	result := e.start(&lines, "", args).Wait()
 	require.Zero(e.t, result.Code, result.Text())
 	return result, int(lines)
 }
 
-func (e *Env) start(stdout io.Writer, args []string) *Process {
+func (e *Env) start(stdout io.Writer, program string, args []string) *Process {
 	e.t.Helper()
 	path, err := binary()
 	require.NoError(e.t, err)
-	p := &Process{t: e.t, cmd: exec.Command(path, args...), exited: make(chan struct{})}
+	p := &Process{t: e.t, cmd: exec.Command(cmp.Or(program, path), args...), exited: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = e.Dir, append(os.Environ(), e.Environ...), &p.stdout, &p.stderr
 	if stdout != nil {
 		p.cmd.Stdout = stdout

@@ -35,8 +35,8 @@ var s3Path = sync.OnceValues(func() (string, error) {
 // S3 is a server with one bucket, named vault.
 type S3 struct {
 	// Dir has the bucket's objects as files. Environ is what a client needs.
-	Dir, Endpoint string
-	Environ       []string
+	Dir, Endpoint, Secret string
+	Environ               []string
 }
 
 // NewS3 starts one.
@@ -47,7 +47,7 @@ func NewS3(t T) *S3 {
 	root, err := os.MkdirTemp(scratch, "s3")
 	require.NoError(t, err)
 	address, secret := fmt.Sprint("127.0.0.1:", FreePort(t)), rand.Text()
-	s := &S3{Dir: filepath.Join(root, "vault"), Endpoint: "http://" + address}
+	s := &S3{Dir: filepath.Join(root, "vault"), Endpoint: "http://" + address, Secret: secret}
 	s.Environ = []string{"AWS_ACCESS_KEY_ID=tester", "AWS_SECRET_ACCESS_KEY=" + secret, "AWS_ENDPOINT_URL=" + s.Endpoint, "AWS_REGION=us-east-1"}
 	require.NoError(t, os.Mkdir(s.Dir, 0o700))
 	server := exec.Command(program, "--quiet", "--port", address, "--access", "tester", "--secret", secret, "posix", root)

@@ -30,7 +30,7 @@ var (
 		return server, err
 	})
 	sharedClickHouse = sync.OnceValues(func() (*embedded.Server, error) {
-		server, err := embedded.Start(context.Background(), filepath.Join(scratch, "clickhouse"))
+		server, err := embedded.Start(context.Background(), filepath.Join(scratch, "clickhouse"), embedded.Readers{})
 		if err == nil {
 			atExit(server.Close)
 		}

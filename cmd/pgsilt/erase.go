@@ -42,16 +42,24 @@ func (c *cli) showPurged(p *app.Purged) error {
 		var rows [][]string
 		var stays []string
 		var versions uint64
-		for _, o := range p.Tables {
+		for i, o := range p.Tables {
+			again, live := "erase again", "still in PostgreSQL, in the present version; delete or anonymise there, and "
+			if i > 0 {
+				again += ", naming them in this table or their parent by its key"
+			}
+			if o.Unlisted {
+				live = "that PostgreSQL had when the table left the config; list it again, `pgsilt run --once`, and "
+			}
 			versions, rows = versions+o.Versions, append(rows, []string{o.Table, string(o.By), number(o.Rows), number(o.Versions), cmp.Or(o.ID, "-")})
 			for _, left := range []struct {
 				count     uint64
 				noun, why string
 			}{
-				{o.Held, "version", "under a hold; see `pgsilt hold list`"},
-				{o.Live, "row", "still in PostgreSQL, in the present version; delete or anonymise there, and erase again"},
+				{o.Held, "version", "under a hold; see `pgsilt hold list`, release it, and " + again},
+				{o.Live, "row", live + again},
 				{o.Unmatched, "retired row", "that matched only in an earlier version, in the last one; to erase that too, name its key"},
-				{o.Doubtful, "version", "whose parent's key is also that of a row that stays; to erase those too, name them in this table"},
+				{o.Doubtful, "version", "whose parent's key is also that of a row that stays, or whose foreign key was dropped; to erase those too, name them in this table"},
+				{o.Orphans, "version", "whose parent the archive no longer has, and who may or may not be meant; to reach those, name the parent by its key"},
 			} {
 				if left.count > 0 {
 					stays = append(stays, fmt.Sprintf("%s: %s %s", o.Table, problem.Count(left.count, left.noun), left.why))

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"regexp"
 	"runtime"
 	"runtime/debug"
 	"syscall"
@@ -50,22 +49,24 @@ func main() {
 
 // cli is what all commands share.
 type cli struct {
-	path    string
-	json    bool
-	yes     bool
-	offline bool
-	wait    time.Duration
-	display *progress.Display
+	path     string
+	json     bool
+	yes      bool
+	offline  bool
+	jsonLogs bool
+	wait     time.Duration
+	display  *progress.Display
 	// started means that the command line was accepted.
 	started bool
 }
 
 func execute(ctx context.Context) int {
 	c := &cli{display: progress.New(os.Stderr)}
-	slog.SetDefault(slog.New(slog.NewTextHandler(c.display, nil)))
+	c.logAs(false)
 	root := &cobra.Command{
-		Use:   "pgsilt",
-		Short: "Mirror PostgreSQL into ClickHouse, and drop expired partitions with proof",
+		Use:     "pgsilt",
+		Version: app.Version(),
+		Short:   "Mirror PostgreSQL into ClickHouse, and drop expired partitions with proof",
 		Long: `pgsilt mirrors PostgreSQL tables into ClickHouse, and drops expired partitions
 once it has proven, value by value, that the archive can give every row back.
 
@@ -80,7 +81,7 @@ held back something that was due.`,
 	root.PersistentFlags().StringVarP(&c.path, "config", "c", config.DefaultFile, "the config `FILE`")
 	root.AddCommand(c.demo(), c.init(), c.check(), c.run(), c.status(), c.verify(), c.retain(), c.query(), c.restore(),
 		c.changes(), c.position(), c.consumer(), c.replicate(), c.export(), c.backup(), c.erase(), c.hold(), c.prune(),
-		c.tasks(), c.lease(), c.audit(), c.replay(), c.suspend(), c.teardown())
+		c.tasks(), c.lease(), c.audit(), c.replay(), c.pause(), c.resume(), c.suspend(), c.teardown(), c.token(), c.schema())
 
 	command, err := root.ExecuteContextC(ctx)
 	var p *problem.Problem
@@ -96,21 +97,33 @@ held back something that was due.`,
 		fmt.Fprintln(os.Stderr, "pgsilt: interrupted")
 		return exitFailed
 	case !c.started:
-		fmt.Fprintf(os.Stderr, "pgsilt: %s\n  see `%s --help`\n", withoutPasswords(err), command.CommandPath())
+		fmt.Fprintf(os.Stderr, "pgsilt: %s\n  see `%s --help`\n", problem.Text(err), command.CommandPath())
 		return exitUsage
 	}
-	fmt.Fprintln(os.Stderr, "pgsilt:", withoutPasswords(err))
+	if c.jsonLogs {
+		slog.Error("failed", "cause", problem.Text(err))
+	} else {
+		fmt.Fprintln(os.Stderr, "pgsilt:", problem.Text(err))
+	}
 	if errors.As(err, &p) && p.Usage {
 		return exitUsage
 	}
 	return exitFailed
 }
 
-// An address typed in the wrong place comes back in the message about that place.
-var password = regexp.MustCompile(`(://[^:/@\s]*:)(\S+)@`)
-
-func withoutPasswords(err error) string {
-	return password.ReplaceAllString(err.Error(), "${1}password@")
+func (c *cli) logAs(inJSON bool) {
+	// A name reads the same in both formats.
+	options := &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if value, ok := a.Value.Any().(fmt.Stringer); ok && a.Value.Kind() != slog.KindTime {
+			a.Value = slog.StringValue(value.String())
+		}
+		return a
+	}}
+	var handler slog.Handler = slog.NewTextHandler(c.display, options)
+	if c.jsonLogs = inJSON; inJSON {
+		handler = slog.NewJSONHandler(c.display, options)
+	}
+	slog.SetDefault(slog.New(handler))
 }
 
 // with runs a command's work on the configured pipeline.
@@ -120,6 +133,7 @@ func (c *cli) with(work func(ctx context.Context, a *app.App, args []string) err
 		if err != nil {
 			return err
 		}
+		c.logAs(loaded.JSONLogs)
 		a := &app.App{Config: loaded, Progress: c.display, Patience: c.wait, Offline: c.offline}
 		defer a.Close()
 		return work(cmd.Context(), a, args)

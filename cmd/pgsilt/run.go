@@ -22,7 +22,8 @@ func (c *cli) run() *cobra.Command {
 		Short: "Set up, copy, stream, and run the schedules",
 		Long: `Run sets up the publication and the slot, copies each table, and then keeps the
 archive current. It removes rows only from tables whose retention has a schedule.
-A second run waits, and takes over when the first ends or freezes.`,
+A second run waits, and takes over when the first ends or freezes.
+SIGHUP has it read the config again.`,
 		Example: "  pgsilt run\n  pgsilt run --once\n  pgsilt run --role capture",
 		Args:    cobra.NoArgs,
 	}
@@ -32,7 +33,7 @@ A second run waits, and takes over when the first ends or freezes.`,
 		}
 		half := app.Role(strings.ToLower(role))
 		if a.Config.AdoptSource = adopt; !once {
-			return a.Run(ctx, half)
+			return c.serve(ctx, a.Config, half)
 		}
 		caught, err := a.RunOnce(ctx, half)
 		if err != nil {

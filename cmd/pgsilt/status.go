@@ -56,6 +56,7 @@ func printPipeline(w io.Writer, s *app.Status) {
 	field("archive", s.Archive)
 	field("read it", s.Reader)
 	field("pipeline", map[bool]string{true: "suspended", false: activity(s.Running, s.Error)}[s.Suspended])
+	field("paused", string(s.Paused))
 	field("error", s.Error)
 	if s.LSN != "" {
 		field("lag", fmt.Sprintf("%s, %.1f s (at %s)", size(s.LagBytes), s.LagSeconds, s.LSN))

@@ -63,7 +63,7 @@ func (a *App) connect(ctx context.Context, url string) (*pg.DB, error) {
 
 func (a *App) openSource(ctx context.Context) (err error) {
 	if a.db == nil {
-		a.db, err = a.connect(ctx, a.Config.Source)
+		a.db, err = pg.OpenPair(ctx, a.Config.Source, a.Config.RemovalSource, a.Config.LockBudget, a.Config.Copy.Workers)
 		a.relay = jetstream.New(a.Config)
 	}
 	return err
@@ -78,7 +78,7 @@ func (a *App) startEngine(ctx context.Context, create bool) (exists bool, err er
 	if !create && !embedded.Exists(a.Config.DataDir) {
 		return false, nil
 	}
-	a.engine, err = embedded.Start(ctx, a.Config.DataDir, a.Config.Roles()...)
+	a.engine, err = embedded.Start(ctx, a.Config.DataDir, embedded.Readers{Pipeline: a.Config.Name, Roles: a.Config.Roles()})
 	return err == nil, err
 }
 
@@ -92,7 +92,7 @@ func (a *App) openArchive(ctx context.Context, create bool) error {
 	if a.engine != nil {
 		url = a.engine.URL()
 	}
-	if a.archive, err = clickhouse.Open(ctx, url, a.Config.Name); err != nil && a.engine != nil && ctx.Err() == nil {
+	if a.archive, err = clickhouse.Open(ctx, url, a.Config); err != nil && a.engine != nil && ctx.Err() == nil {
 		return fmt.Errorf("the embedded ClickHouse in %s does not answer (%w); see whether its process is stopped", a.Config.DataDir, cmp.Or(errors.Unwrap(err), err))
 	}
 	return err
@@ -115,6 +115,28 @@ func (a *App) Check(ctx context.Context) (*preflight.Report, error) {
 		return nil, err
 	}
 	return preflight.Check(ctx, a.db, a.archive, a.relay, a.Config)
+}
+
+// Survey is Check with what need not keep a pipeline from starting: the first copy's cost, and pg_partman's retention.
+func (a *App) Survey(ctx context.Context) (*preflight.Report, error) {
+	report, err := a.Check(ctx)
+	if err != nil {
+		return nil, err
+	}
+	state, _ := a.open(ctx) // the report tells if it cannot be read
+	tables, err := a.describe(ctx, state)
+	if err != nil {
+		return nil, err
+	}
+	return report, cmp.Or(report.Partman(ctx, a.db, tables), report.Estimating(ctx, a.db, a.Config, tables, state))
+}
+
+// Grants returns the SQL that lets a role, or with "" the source's, do the whole job.
+func (a *App) Grants(ctx context.Context, role string) (string, error) {
+	if err := a.openSource(ctx); err != nil {
+		return "", err
+	}
+	return preflight.Grants(ctx, a.db, a.Config, role)
 }
 
 // archived returns the archive's state, and needs no source.

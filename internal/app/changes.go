@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"time"
@@ -23,6 +25,8 @@ type ChangesRequest struct {
 	Net, Snapshot      bool
 	// Ack acknowledges for the consumer once all is written.
 	Ack bool
+	// Peek leaves the consumer as it is. Public refuses a table that has readers.
+	Peek, Public bool
 }
 
 func (r ChangesRequest) check() error {
@@ -36,6 +40,9 @@ func (r ChangesRequest) check() error {
 	}
 	return nil
 }
+
+// ErrRestricted is in the error for a table that only some may read.
+var ErrRestricted = errors.New("only an operator may read it here")
 
 // Changes writes the feed as lines of JSON. Before the first it calls begin with the position that they reach.
 func (a *App) Changes(ctx context.Context, request ChangesRequest, w io.Writer, begin func(position string)) error {
@@ -60,6 +67,9 @@ func (a *App) Changes(ctx context.Context, request ChangesRequest, w io.Writer, 
 		}
 	}
 	for _, t := range tables {
+		if request.Public && len(t.Readers) > 0 {
+			return fmt.Errorf("%w: %s has `readers`", ErrRestricted, t.Name)
+		}
 		if q.From[t], err = a.beginning(f, t, request, known[t.ID].Acked); err != nil {
 			return err
 		}
@@ -73,7 +83,7 @@ func (a *App) Changes(ctx context.Context, request ChangesRequest, w io.Writer, 
 	} else {
 		err = f.Read(ctx, q, lines.Write)
 	}
-	if err = cmp.Or(err, lines.Out.Flush()); err != nil || request.Consumer == "" {
+	if err = cmp.Or(err, lines.Out.Flush()); err != nil || request.Consumer == "" || request.Peek {
 		return err
 	}
 	given := map[schema.TableID]clickhouse.Consumer{}

@@ -102,6 +102,27 @@ func (a *App) Ack(ctx context.Context, name, position string) error {
 	return a.archive.SaveConsumer(ctx, name, acked)
 }
 
+// Place sets a consumer's position in some tables.
+func (a *App) Place(ctx context.Context, name string, names []string, position string) error {
+	f, err := a.openFeed(ctx)
+	if err = cmp.Or(checkConsumer(name), err); err != nil {
+		return err
+	}
+	tables, err := find(f.State.Catalog, names...)
+	if err != nil {
+		return err
+	}
+	at, err := a.end(ctx, f, tables, "position", position)
+	if err != nil {
+		return err
+	}
+	placed := map[schema.TableID]clickhouse.Consumer{}
+	for _, t := range tables {
+		placed[t.ID] = clickhouse.Consumer{Acked: at.Point, Given: at.Point}
+	}
+	return a.archive.SaveConsumer(ctx, name, placed)
+}
+
 // DropConsumer forgets one.
 func (a *App) DropConsumer(ctx context.Context, name string) error {
 	_, stored, err := a.consumers(ctx, cmp.Or(name, `""`))

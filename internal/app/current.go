@@ -38,6 +38,9 @@ func (a *App) catchUp(ctx context.Context) (err error) {
 		return err
 	}
 	if owned {
+		if err := a.unpaused(ctx, ledger.PauseMirroring); err != nil {
+			return err
+		}
 		r := a.keep(ctx, nil, false)
 		defer r.stop(&err)
 		_, err = r.CatchUp(ctx)

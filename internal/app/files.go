@@ -11,6 +11,7 @@ import (
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/config"
 	"github.com/pgsilt/pgsilt/internal/export"
+	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/proof"
 	"github.com/pgsilt/pgsilt/internal/purge"
@@ -142,16 +143,17 @@ func (a *App) awaitsBackup() bool { return a.Config.Backup != nil && a.Config.Ba
 func (a *App) safeguard(policy *config.Retention) func(context.Context, []proof.Proven) error {
 	var latest *backup.Manifest
 	return func(ctx context.Context, all []proof.Proven) (err error) {
+		err = a.unpaused(ctx, ledger.PauseRetention)
 		for _, p := range slices.DeleteFunc(all, func(p proof.Proven) bool { return p.Sum.Rows == 0 }) {
-			if a.awaitsBackup() {
+			if err == nil && a.awaitsBackup() {
 				latest, err = a.backedUp(ctx, latest, p)
 			}
 			if err == nil && policy.ExportTo != "" {
 				err = a.exportProven(ctx, policy.ExportTo, p)
 			}
-			if err != nil && ctx.Err() == nil { // whatever failed, the rows only stay
-				return &proof.Refusal{Reason: strings.ReplaceAll(err.Error(), "\n ", ";")}
-			}
+		}
+		if err != nil && ctx.Err() == nil { // whatever failed, the rows only stay
+			return &proof.Refusal{Reason: strings.ReplaceAll(err.Error(), "\n ", ";")}
 		}
 		return ctx.Err()
 	}

@@ -67,7 +67,7 @@ func (a *App) purger(ctx context.Context) (*purge.Purger, error) {
 	return &purge.Purger{Archive: a.archive, State: state, Links: a.links(state.Catalog)}, nil
 }
 
-// links lists the archive's foreign keys, and the joins that retention blocks name.
+// links lists the archive's foreign keys, past ones too, and the joins that retention blocks name.
 func (a *App) links(c *schema.Catalog) (links []purge.Link) {
 	stored := func(t *schema.Table, names []string) bool {
 		return !slices.ContainsFunc(names, func(name string) bool { return !t.Stores(name) })
@@ -98,6 +98,16 @@ func (a *App) links(c *schema.Catalog) (links []purge.Link) {
 			addChildren(t, policy.Children)
 		}
 	}
+	for _, t := range c.Tables {
+		for _, tie := range t.Ties {
+			l := purge.Link{Child: t, Parent: c.Table(tie.To), Columns: t.ViewNames(tie.Columns), Targets: c.Table(tie.To).ViewNames(tie.Targets), Former: true}
+			if !slices.ContainsFunc(links, func(now purge.Link) bool {
+				return now.Child == t && now.Parent == l.Parent && slices.Equal(now.Columns, l.Columns) && slices.Equal(now.Targets, l.Targets)
+			}) {
+				add(l)
+			}
+		}
+	}
 	return links
 }
 
@@ -124,7 +134,9 @@ type Purged struct {
 
 // Short reports whether anything that matched stays.
 func (p *Purged) Short() bool {
-	return slices.ContainsFunc(p.Tables, func(o purge.Outcome) bool { return o.Held+o.Live+o.Unmatched+o.Doubtful > 0 })
+	return slices.ContainsFunc(p.Tables, func(o purge.Outcome) bool {
+		return o.Held+o.Live+o.Unmatched+o.Doubtful > 0 || o.Orphans > 0 && p.Tables[0].Versions == 0
+	})
 }
 
 // purge plans, or with execute carries out, work.

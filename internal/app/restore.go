@@ -84,7 +84,7 @@ func (a *App) restorer(ctx context.Context, to string) (r *restore.Restorer, err
 		return nil, err
 	}
 	r = &restore.Restorer{Archive: a.archive, State: state, Config: a.Config, Progress: a.Progress}
-	if r.Target, err = a.connect(ctx, cmp.Or(to, a.Config.Source)); err != nil {
+	if r.Target, err = a.connect(ctx, cmp.Or(to, a.Config.RemovalSource, a.Config.Source)); err != nil {
 		return nil, err
 	}
 	mirrored, err := a.mirrors(ctx, r.Target, r.State)

@@ -47,6 +47,12 @@ func (a *App) Retain(ctx context.Context, request RetainRequest) (*Retained, err
 	if gap != "" {
 		result.holdAll("there is a gap in the log (" + gap + "); `pgsilt run` mends it")
 	}
+	var paused *problem.Problem
+	if err := a.unpaused(ctx, ledger.PauseRetention); errors.As(err, &paused) {
+		result.holdAll(paused.Line())
+	} else if err != nil {
+		return nil, err
+	}
 	if request.Execute && result.Count(retention.Due) > 0 {
 		err = a.execute(ctx, result, clock, request)
 		return result.gather(), err

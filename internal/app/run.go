@@ -43,7 +43,11 @@ func (a *App) begin(ctx context.Context, role Role) (stop func(), err error) {
 	return pipeline.Guard(ctx, a.source(), a.Config.MaxWALHeld), nil
 }
 
-func (a *App) readyFor(ctx context.Context, role Role) error {
+// ReadyFor refuses a pipeline whose half fails the preflight.
+func (a *App) ReadyFor(ctx context.Context, role Role) error {
+	if err := a.openSource(ctx); err != nil {
+		return err
+	}
 	if role != Capture {
 		return a.ready(ctx)
 	}
@@ -114,7 +118,7 @@ func (a *App) awaitReady(ctx context.Context, role Role, meanwhile func()) error
 		return err
 	}
 	for pause := pipeline.Pauses(); ctx.Err() == nil; {
-		err := a.readyFor(ctx, role)
+		err := a.ReadyFor(ctx, role)
 		if err == nil || entry == nil || problem.Is(err) || ctx.Err() != nil {
 			return err
 		}
@@ -152,11 +156,14 @@ func (a *App) RunOnce(ctx context.Context, role Role) (_ *Caught, err error) {
 		return nil, err
 	}
 	defer unguard()
-	if err := a.readyFor(ctx, role); err != nil {
+	if err := a.ReadyFor(ctx, role); err != nil {
 		return nil, err
 	}
 	if role == Capture {
 		return a.captureOnce(ctx)
+	}
+	if err := a.unpaused(ctx, ledger.PauseMirroring); err != nil {
+		return nil, err
 	}
 	var carrier *pipeline.Carrier
 	if role != Apply {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/config"
+	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/task"
 	"github.com/pgsilt/pgsilt/retention"
 )
@@ -62,6 +63,10 @@ func (a *App) runScheduled(ctx context.Context, r *running, entry *config.Table,
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadlineCause(ctx, until, errWindow)
 		defer cancel()
+	}
+	if err := a.unpaused(ctx, ledger.PauseRetention); err != nil {
+		slog.Info("retention is left out this time", "table", entry.Name, "cause", err)
+		return nil
 	}
 	state, err := r.Settle(ctx)
 	if err != nil {

@@ -27,6 +27,9 @@ func (a *App) start(ctx context.Context) (*running, error) {
 	if suspended, err := a.suspended(ctx); suspended || err != nil {
 		return nil, cmp.Or[error](err, problem.New(ledger.Suspended, "resume it with `pgsilt run`"))
 	}
+	if err := a.unpaused(ctx, ledger.PauseMirroring); err != nil {
+		return nil, err
+	}
 	return a.keep(ctx, a.carry(ctx, false), false), nil
 }
 

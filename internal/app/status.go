@@ -19,9 +19,10 @@ type Status struct {
 	Source  string `json:"source"`
 	Archive string `json:"archive"`
 	// Reader says how other tools reach the embedded archive.
-	Reader    string `json:"reader,omitempty"`
-	Running   bool   `json:"running"`
-	Suspended bool   `json:"suspended"`
+	Reader    string       `json:"reader,omitempty"`
+	Running   bool         `json:"running"`
+	Suspended bool         `json:"suspended"`
+	Paused    ledger.Pause `json:"paused,omitempty"`
 	// Error is why the pipeline last stopped, if it has not recovered.
 	Error      string  `json:"error,omitempty"`
 	LSN        string  `json:"lsn"`
@@ -83,6 +84,7 @@ func (a *App) sourceStatus(ctx context.Context, s *Status) (entry *ledger.Pipeli
 	if entry, err = ledger.Read(ctx, a.db, a.Config.Name); entry == nil {
 		return nil, err
 	}
+	s.Paused = entry.Paused
 	s.Error, s.Suspended = entry.Apply.Error, entry.Released == ledger.Suspended
 	s.WAL, err = a.wal(ctx)
 	return entry, err

@@ -117,11 +117,18 @@ func (a *App) Replicate(ctx context.Context, request ReplicateRequest) (*replica
 	}
 	follow := func() error {
 		defer r.Close(ctx)
-		return feed.Follow(ctx, a.archive, request.Once, func(f *feed.Feed) (done bool, err error) {
-			done, err = r.Step(ctx, f)
-			r.Resync = r.Resync && !done // it is leave for now, not for whatever happens later
-			return done, err
-		})
+		for failures := 0; ; time.Sleep(500 * time.Millisecond) {
+			err := feed.Follow(ctx, a.archive, request.Once, func(f *feed.Feed) (done bool, err error) {
+				if done, err = r.Step(ctx, f); err == nil {
+					failures = 0
+				}
+				r.Resync = r.Resync && !done // it is leave for now, not for whatever happens later
+				return done, err
+			})
+			if failures++; !errors.Is(err, replica.ErrValue) || failures > 60 {
+				return err
+			}
+		}
 	}
 	if request.Once {
 		return &r.Result, follow()

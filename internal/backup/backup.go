@@ -150,12 +150,27 @@ func (j *Job) Run(ctx context.Context, state *clickhouse.State, full bool) (*Res
 	if err := store.Save(ctx, j.Store, manifestName, m); err != nil {
 		return nil, err
 	}
-	for i := 0; old != nil && i < len(old.Pieces) && err == nil; i++ {
-		if name := old.Pieces[i].Name; !slices.ContainsFunc(m.Pieces, func(p Piece) bool { return p.Name == name }) {
+	return j.finished(m), j.sweep(ctx, m)
+}
+
+// suffix ends the names of an archive's pieces, and of nothing else.
+func (m *Manifest) suffix() string {
+	return fmt.Sprintf("-%.8s.native.zst", strings.ToLower(m.Catalog.Archive))
+}
+
+// sweep deletes the pieces that were replaced, and those of backups that were cut short. They may have erased rows.
+func (j *Job) sweep(ctx context.Context, m *Manifest) error {
+	wanted := map[string]bool{}
+	for _, piece := range m.Pieces {
+		wanted[piece.Name] = true
+	}
+	names, err := j.Store.List(ctx)
+	for _, name := range names {
+		if err == nil && !wanted[name] && strings.Contains(name, m.suffix()) {
 			err = j.Store.Remove(ctx, name)
 		}
 	}
-	return j.finished(m), err
+	return err
 }
 
 func (j *Job) finished(m *Manifest) *Result {
@@ -210,7 +225,7 @@ func (j *Job) write(ctx context.Context, m *Manifest, s clickhouse.Stored, round
 	task := j.Progress.Start("backing up "+s.Name, progress.Rows, int64(count))
 	defer task.Done()
 	piece := Piece{Of: s, Round: round}
-	piece.File, err = j.Store.Put(ctx, fmt.Sprintf("%s-%d-%s.native.zst", s.Name, round, strings.ToLower(rand.Text()[:8])), func(w io.Writer) error {
+	piece.File, err = j.Store.Put(ctx, fmt.Sprintf("%s-%d-%s%s", s.Name, round, strings.ToLower(rand.Text()[:8]), m.suffix()), func(w io.Writer) error {
 		packed, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest))
 		if err != nil {
 			return err

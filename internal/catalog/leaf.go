@@ -130,7 +130,7 @@ func (l *Leaf) inaccessible(db *pg.DB) *problem.Problem {
 
 // NotOwned is the problem of needing to be the relation's owner.
 func (r *Relation) NotOwned(db *pg.DB, purpose string) *problem.Problem {
-	role := schema.Typed(db.Config().ConnConfig.User)
+	role := schema.Typed(db.Owner().Config().ConnConfig.User)
 	fix := fmt.Sprintf("ALTER TABLE %s OWNER TO %s;", r.Name, role)
 	if !r.OwnerIsSuper {
 		fix = fmt.Sprintf("GRANT %s TO %s; or %s", schema.Typed(r.Owner), role, fix)

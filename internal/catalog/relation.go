@@ -102,7 +102,7 @@ SELECT c.oid, n.nspname, c.relname, pg_get_userbyid(c.relowner), c.relkind::text
 	CASE WHEN p.partstrat = 'r' AND p.partnatts = 1 THEN p.partattrs[0] ELSE 0 END, coalesce(p.partdefid, 0),
 	coalesce(m.oid, 0), coalesce(m.pubname, ''), coalesce(m.filtered, false),
 	coalesce(has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE'), false),
-	pg_has_role(c.relowner, 'USAGE'), row_security_active(c.oid), coalesce(base.nspname, ''), coalesce(base.relname, ''),
+	pg_has_role(` + pg.OwnerRole + `, c.relowner, 'USAGE'), row_security_active(c.oid), coalesce(base.nspname, ''), coalesce(base.relname, ''),
 	coalesce((SELECT rolsuper FROM pg_roles WHERE oid = c.relowner), false)
 FROM wanted JOIN pg_class c USING (oid)
 JOIN pg_namespace n ON n.oid = c.relnamespace

@@ -167,6 +167,8 @@ type Receiver interface {
 type Request struct {
 	// Settle asks for a look at the catalog, and all the work that follows.
 	Settle bool `json:"settle,omitempty"`
+	// Pause asks it to see whether mirroring has been paused.
+	Pause bool `json:"pause,omitempty"`
 	// Repair names relations to reconcile.
 	Repair []schema.OID `json:"repair,omitempty"`
 }

@@ -14,6 +14,8 @@ import (
 	"time"
 	_ "time/tzdata" // zone names are valid whatever the machine has installed
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/pgsilt/pgsilt/internal/problem"
 )
 
@@ -24,17 +26,23 @@ const maxSize = 4 << 20
 
 // Config is a checked configuration, with its defaults filled in.
 type Config struct {
-	Source     string
-	Archive    string // empty: the embedded ClickHouse
-	Name       string
-	DataDir    string
-	Timezone   string
-	LockBudget time.Duration
-	Copy       Copy
-	Tables     []Table
-	Relay      *Relay // nil: the archive reads the slot itself
-	Publish    *Publish
-	Backup     *Backup
+	Source  string
+	Archive string // empty: the embedded ClickHouse
+	// RemovalSource, if set, is the same database as a role that owns the tables.
+	RemovalSource string
+	Cluster       string
+	Storage       Storage
+	Listen        *Listen
+	JSONLogs      bool
+	Name          string
+	DataDir       string
+	Timezone      string
+	LockBudget    time.Duration
+	Copy          Copy
+	Tables        []Table
+	Relay         *Relay // nil: the archive reads the slot itself
+	Publish       *Publish
+	Backup        *Backup
 	// Prune says when `history` and `archive_keep` are applied.
 	Prune *Schedule
 	// OnConflict is for the tables that have none of their own.
@@ -87,6 +95,9 @@ type Table struct {
 	Unarchived bool
 	// Implied marks the entry of a child. One that names the table at the top wins over it.
 	Implied bool
+
+	// written is the entry as the file has it.
+	written *yaml.Node
 }
 
 // Pattern returns the schema of an entry such as sales.*.
@@ -127,7 +138,7 @@ func Parse(path string, content []byte) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	var relay node
+	var relay, cluster node
 	r.mapping(root, fields{
 		"source":         func(n node) { c.Source = r.address(n) },
 		"archive":        func(n node) { c.Archive = r.address(n) },
@@ -137,6 +148,11 @@ func Parse(path string, content []byte) (*Config, error) {
 		"backup":         func(n node) { c.Backup = r.backup(n) },
 		"prune_schedule": func(n node) { c.Prune = r.schedule(n) },
 		"on_conflict":    func(n node) { c.OnConflict = r.resolution(n) },
+		"removal_source": func(n node) { c.RemovalSource = r.address(n) },
+		"cluster":        func(n node) { cluster, c.Cluster = n, r.token(n) },
+		"storage_policy": func(n node) { c.Storage = r.storage(n) },
+		"listen":         func(n node) { c.Listen = r.listen(n) },
+		"log_format":     func(n node) { c.JSONLogs = r.choice(n, "text", "json") == "json" },
 		"max_wal_held":   func(n node) { c.MaxWALHeld = r.size(n, 32<<20) },
 		"data_dir":       func(n node) { c.DataDir = r.text(n) },
 		"timezone":       func(n node) { c.Timezone = r.timezone(n) },
@@ -151,6 +167,9 @@ func Parse(path string, content []byte) (*Config, error) {
 	}, "source", "tables")
 	if c.DataDir = r.beside(c.DataDir); c.Relay != nil {
 		r.checkRelay(relay, c)
+	}
+	if c.Cluster != "" && c.Archive == "" {
+		r.fail(cluster, "cluster needs a ClickHouse server", "set archive to one of its replicas, or remove cluster")
 	}
 	if c.Publish != nil {
 		c.Publish.Stream = cmp.Or(c.Publish.Stream, c.Name+"_events")
@@ -176,6 +195,7 @@ func (r *reader) table(entry node) (t Table) {
 	if entry.scalar() {
 		return Table{Name: r.text(entry)}
 	}
+	t.written = entry.Node
 	keys := r.tableKeys(&t)
 	keys["exclude"] = func(n node) { t.Exclude = r.texts(n) }
 	keys["retention"] = func(n node) { t.Retention = r.retention(n) }

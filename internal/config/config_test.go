@@ -29,6 +29,7 @@ func TestAFileAsPeopleSaveIt(t *testing.T) {
 	policy.Mode = change.Truncate
 	want := &Config{
 		Source: "postgres://u:p%40ss%2F%20%23@db/shop", Name: "pgsilt", DataDir: "pgsilt-data", Timezone: "UTC", LockBudget: time.Second,
+		Prune: &Schedule{Text: "30 4 * * *"}, OnConflict: SourceWins,
 		Copy:   Copy{Workers: 4, MaxRate: Rate{PerSecond: 50e6}},
 		Tables: []Table{{Name: "customers"}, {Name: `sales."Order Items"`, KeepDeleted: true, Retention: policy}},
 	}
@@ -38,7 +39,7 @@ func TestAFileAsPeopleSaveIt(t *testing.T) {
 	} {
 		got, err := Parse("f", []byte(text))
 		require.NoError(t, err, text)
-		require.Equal(t, want, got)
+		require.EqualExportedValues(t, want, got)
 	}
 }
 

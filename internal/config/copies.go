@@ -1,6 +1,9 @@
 package config
 
-import "strings"
+import (
+	"strings"
+	"time"
+)
 
 // Backup is where and when the archive is backed up.
 type Backup struct {
@@ -28,6 +31,25 @@ func (r *reader) place(n node) string {
 		r.invalid(n, text, "write a folder, or s3://bucket/prefix")
 	}
 	return text
+}
+
+// Storage is a ClickHouse storage policy, whose last volume gets the parts that are older than After.
+type Storage struct {
+	Policy string
+	After  time.Duration
+}
+
+func (r *reader) storage(block node) Storage {
+	s := Storage{After: 30 * 24 * time.Hour}
+	if block.scalar() {
+		s.Policy = r.token(block)
+		return s
+	}
+	r.mapping(block, fields{
+		"name":  func(n node) { s.Policy = r.token(n) },
+		"after": func(n node) { s.After = r.duration(n, time.Second, longest) },
+	}, "name")
+	return s
 }
 
 // Resolution says what a replica does about a row that was changed at the target.

@@ -151,7 +151,8 @@ const usersXML = `<clickhouse>
 // A reader sees only the views, which read the storage for it.
 const readerXML = `    <%s>
       <password_sha256_hex>%x</password_sha256_hex><profile>reader</profile><networks><ip>127.0.0.1</ip></networks>
-      <grants><query>GRANT SELECT ON ` + Database + `.*</query><query>GRANT CREATE TEMPORARY TABLE ON *.*</query>%s</grants>
+      <grants><query>GRANT SELECT ON ` + Database + `.*</query><query>GRANT SELECT ON ` + Database + `__%s.view_*</query>
+        <query>GRANT CREATE TEMPORARY TABLE ON *.*</query>%s</grants>
     </%[1]s>
 `
 
@@ -162,10 +163,10 @@ const configXML = `<clickhouse>
 </clickhouse>
 `
 
-func writeSettings(dir string, access Access) error {
-	readers, roles := fmt.Sprintf(readerXML, "reader", sha256.Sum256([]byte(access.ReaderPassword)), ""), ""
+func writeSettings(dir string, access Access, pipeline string) error {
+	readers, roles := fmt.Sprintf(readerXML, "reader", sha256.Sum256([]byte(access.ReaderPassword)), pipeline, ""), ""
 	for role, password := range access.Roles {
-		readers += fmt.Sprintf(readerXML, role, sha256.Sum256([]byte(password)), "<query>GRANT `"+role+"`</query>")
+		readers += fmt.Sprintf(readerXML, role, sha256.Sum256([]byte(password)), pipeline, "<query>GRANT `"+role+"`</query>")
 		roles += "<" + role + "/>"
 	}
 	users := fmt.Sprintf(usersXML, sha256.Sum256([]byte(access.Password)), readers, roles)

@@ -27,14 +27,21 @@ const (
 	packageSHA512 = "XP97mMqnc5tZpKQywR8N7cLTsHNiTmHr30pC5mzo3jWmukjKn2IBa60c2B/gWUNcuFjOMjWoorQICCqBVj5wpw=="
 )
 
-// Library returns the path of the ClickHouse engine: $PGSILT_ENGINE, else the
-// copy in the user's cache folder, which it fetches on first use.
+// Library returns the path of the ClickHouse engine: $PGSILT_ENGINE, else the one that
+// was installed with the binary, else the copy in the user's cache folder, which it fetches on first use.
 func Library(ctx context.Context) (string, error) {
 	if path := os.Getenv(libraryEnv); path != "" {
 		if _, err := os.Stat(path); err != nil {
 			return "", fmt.Errorf("$%s must name %s: %w", libraryEnv, libraryName, err)
 		}
 		return filepath.Abs(path)
+	}
+	if self, err := os.Executable(); err == nil {
+		for _, folder := range []string{".", "../lib/pgsilt"} {
+			if path := filepath.Join(filepath.Dir(self), folder, libraryName); exists(path) {
+				return path, nil
+			}
+		}
 	}
 	cache, err := os.UserCacheDir()
 	if err != nil {

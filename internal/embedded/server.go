@@ -35,13 +35,19 @@ const (
 // Server is one user's hold on the engine.
 type Server struct {
 	Access
-	dir   string
-	roles []string
-	hold  *flock.Flock
+	dir     string
+	readers Readers
+	hold    *flock.Flock
 }
 
-// Start joins the engine that serves dir, launching it if there is none. One that it launches has a user for each of the roles.
-func Start(ctx context.Context, dir string, roles ...string) (*Server, error) {
+// Readers says whose views the read-only users may read, and which roles get a user of their own.
+type Readers struct {
+	Pipeline string
+	Roles    []string
+}
+
+// Start joins the engine that serves dir, or launches one for the readers.
+func Start(ctx context.Context, dir string, readers Readers) (*Server, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
@@ -49,7 +55,7 @@ func Start(ctx context.Context, dir string, roles ...string) (*Server, error) {
 	if err := os.MkdirAll(filepath.Join(dir, engineFolder), 0o700); err != nil {
 		return nil, fmt.Errorf("data_dir must be a folder that you can write to: %w", err)
 	}
-	s := &Server{dir: dir, roles: roles, hold: flock.New(filepath.Join(dir, usersLock))}
+	s := &Server{dir: dir, readers: readers, hold: flock.New(filepath.Join(dir, usersLock))}
 	if _, err := s.hold.TryRLockContext(ctx, pollEvery); err != nil {
 		return nil, err
 	}
@@ -84,7 +90,7 @@ func (s *Server) launch(ctx context.Context) error {
 				port, filepath.Join(s.dir, AccessFile))
 		}
 	}
-	if err := s.enrol(s.dir, s.roles); err != nil {
+	if err := s.enrol(s.dir, s.readers.Roles); err != nil {
 		return err
 	}
 	library, err := Library(ctx)
@@ -94,7 +100,7 @@ func (s *Server) launch(ctx context.Context) error {
 	home := filepath.Join(s.dir, engineFolder)
 	// The engine offers its working folder as the database `default`.
 	empty := filepath.Join(home, "empty")
-	if err := errors.Join(writeSettings(home, s.Access), os.MkdirAll(empty, 0o700)); err != nil {
+	if err := errors.Join(writeSettings(home, s.Access, s.readers.Pipeline), os.MkdirAll(empty, 0o700)); err != nil {
 		return err
 	}
 	self, err := os.Executable()

@@ -3,6 +3,8 @@
 package evolve
 
 import (
+	"cmp"
+	"reflect"
 	"slices"
 
 	"github.com/pgsilt/pgsilt/internal/catalog"
@@ -45,7 +47,9 @@ func Apply(c *schema.Catalog, look Look) {
 		return
 	}
 	for _, t := range c.Tables {
-		t.Unlisted = !listed[t.ID]
+		if t.Unlisted = !listed[t.ID]; !t.Unlisted {
+			noteTies(c, t)
+		}
 	}
 	for _, s := range c.Segments {
 		if s.Open() && !listed[s.Table] {
@@ -54,6 +58,19 @@ func Apply(c *schema.Catalog, look Look) {
 		// Its rows are often copied back between the detach and the drop.
 		if s.State == schema.Unproven && !s.Dropped && slices.Contains(look.Dropped, s.OID) {
 			s.Dropped, s.Fold = true, s.Foldable()
+		}
+	}
+}
+
+func noteTies(c *schema.Catalog, t *schema.Table) {
+	for _, key := range t.References {
+		i := slices.IndexFunc(c.Tables, func(parent *schema.Table) bool { return parent.InSource() == key.To })
+		if i < 0 {
+			continue
+		}
+		tie := schema.Tie{Columns: t.IDs(key.Columns), To: c.Tables[i].ID, Targets: c.Tables[i].IDs(key.Targets)}
+		if tie.Columns != nil && tie.Targets != nil && !slices.ContainsFunc(t.Ties, func(known schema.Tie) bool { return reflect.DeepEqual(known, tie) }) {
+			t.Ties = append(slices.Clip(t.Ties), tie)
 		}
 	}
 }
@@ -128,6 +145,7 @@ func (w *table) apply() {
 	}
 	t.References = found.References
 	w.assignColumns()
+	t.Original = cmp.Or(t.Original, len(t.Columns))
 	if len(t.Layouts) == 0 && len(found.Leaves) == 0 && found.Root.Problem == nil {
 		w.layoutFor(found.Root) // so that an empty table has its views
 	}

@@ -100,15 +100,21 @@ func (f *Feed) Check(t *schema.Table, m Moment, start bool) error {
 	if m.Micros != 0 {
 		name = time.UnixMicro(m.Micros).UTC().Format(time.RFC3339Nano)
 	}
+	refuse := resync
+	if !start {
+		refuse = func(cause string) error {
+			return problem.New(cause, "name a later moment; `pgsilt position` shows the oldest valid one")
+		}
+	}
 	switch present := m.Epoch >= f.State.Since; {
 	case !f.Reached(m) && start && m.Micros == 0:
 		return resync(fmt.Sprintf("the archive is at %s, and does not have %s: it is behind, or is an older copy", f.Text(f.Head()), name))
 	case !f.Reached(m):
 		return problem.New(fmt.Sprintf("the archive has not reached %s; it is at %s", name, f.Text(f.Head())), "name an earlier LSN or time, or none")
 	case m.Micros != 0 && m.Micros < whole.Micros, m.Micros == 0 && present && m.LSN < whole.LSN:
-		return resync(fmt.Sprintf("%s is before the first copy of %s was finished", name, t.Name))
+		return refuse(fmt.Sprintf("%s is before the first copy of %s was finished", name, t.Name))
 	case m.Micros == 0 && slices.ContainsFunc(f.State.Catalog.Gaps, func(g schema.Gap) bool { return f.inside(g, m.Point) }):
-		return resync(name + " lies in a gap in the log")
+		return refuse(name + " lies in a gap in the log")
 	}
 	for _, p := range f.purges {
 		lost := p.First.Point().Compare(m.Point) < 0 && m.Compare(p.Last.Point()) <= 0
@@ -116,7 +122,7 @@ func (f *Feed) Check(t *schema.Table, m Moment, start bool) error {
 			lost = p.First.Micros <= m.Micros && m.Micros < p.Last.Micros
 		}
 		if p.Table == t.ID && lost && (start || p.Kind == clickhouse.Clearing) {
-			return resync(fmt.Sprintf("`%s` has taken out versions of %s that changed after %s", p.Kind, t.Name, name))
+			return refuse(fmt.Sprintf("`%s` has taken out versions of %s that changed after %s", p.Kind, t.Name, name))
 		}
 	}
 	return nil

@@ -16,6 +16,7 @@ CREATE TABLE pgsilt.pipelines (
 	beat     bigint NOT NULL DEFAULT 0,
 	error    text NOT NULL DEFAULT '',
 	released text NOT NULL DEFAULT '',
+	paused   text NOT NULL DEFAULT '',
 	bookmark jsonb NOT NULL DEFAULT '{}',
 	capture_beat  bigint NOT NULL DEFAULT 0,
 	capture_error text NOT NULL DEFAULT '',

@@ -78,3 +78,27 @@ func Followers(ctx context.Context, q pg.Querier, log string) ([]Follower, error
 	rows, _ := q.Query(ctx, `SELECT name, bookmark FROM pgsilt.pipelines WHERE log = $1 ORDER BY name`, log)
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[Follower])
 }
+
+// Pause says what an operator has paused, if anything. The words are stored.
+type Pause string
+
+// The pauses. Nothing can be proven without mirroring, so that stops retention too.
+const (
+	PauseRetention Pause = "retention"
+	PauseMirroring Pause = "mirroring"
+)
+
+// SetPaused pauses, or with "" resumes.
+func SetPaused(ctx context.Context, q pg.Querier, name string, what Pause) error {
+	_, err := q.Exec(ctx, `UPDATE pgsilt.pipelines SET paused = $2 WHERE name = $1`, name, what)
+	return err
+}
+
+// Paused says what is paused.
+func Paused(ctx context.Context, q pg.Querier, name string) (Pause, error) {
+	entry, err := Read(ctx, q, name)
+	if entry == nil {
+		return "", err
+	}
+	return entry.Paused, err
+}

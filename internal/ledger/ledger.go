@@ -30,6 +30,7 @@ type Pipeline struct {
 	Since time.Time
 	// Released says why pgsilt gave up the slot, if it has made none since.
 	Released string
+	Paused   Pause
 	// Apply is about writing the archive, and Capture about filling the relay.
 	Apply, Capture Health
 }
@@ -48,8 +49,8 @@ func Read(ctx context.Context, q pg.Querier, name string) (*Pipeline, error) {
 	}
 	var p Pipeline
 	var format int
-	err := q.QueryRow(ctx, `SELECT format, archive, since, released, beat, error, capture_beat, capture_error FROM pgsilt.pipelines WHERE name = $1`, name).
-		Scan(&format, &p.Archive, &p.Since, &p.Released, &p.Apply.Beat, &p.Apply.Error, &p.Capture.Beat, &p.Capture.Error)
+	err := q.QueryRow(ctx, `SELECT format, archive, since, released, paused, beat, error, capture_beat, capture_error FROM pgsilt.pipelines WHERE name = $1`, name).
+		Scan(&format, &p.Archive, &p.Since, &p.Released, &p.Paused, &p.Apply.Beat, &p.Apply.Error, &p.Capture.Beat, &p.Capture.Error)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return nil, nil

@@ -4,6 +4,7 @@ package pg
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,10 +72,56 @@ type DB struct {
 	// Budget is the longest that the application may be kept waiting.
 	Budget time.Duration
 	config *pgx.ConnConfig
+	// owner, if set, is the same database as the role that owns the tables.
+	owner *DB
+}
+
+// OwnerRole is SQL for the role that alters and empties tables, which is the same in the sessions of both roles.
+const OwnerRole = `coalesce(nullif(current_setting('pgsilt.owner', true), '')::name, current_user)`
+
+// OpenPair is Open with a second address, unless that is "", for all that takes a table's owner.
+func OpenPair(ctx context.Context, url, ownerURL string, budget time.Duration, workers int) (*DB, error) {
+	if ownerURL == "" {
+		return Open(ctx, url, budget, workers)
+	}
+	owner, err := Open(ctx, ownerURL, budget, workers)
+	if err != nil {
+		return nil, fmt.Errorf("removal_source: %w", err)
+	}
+	db, err := open(ctx, url, budget, workers, map[string]string{"pgsilt.owner": owner.config.User})
+	if err != nil {
+		owner.Close()
+		return nil, err
+	}
+	db.owner = owner
+	const identity = `SELECT (pg_postmaster_start_time(), inet_server_port(), current_database())::text`
+	var first, second string
+	if err = cmp.Or(db.QueryRow(ctx, identity).Scan(&first), owner.QueryRow(ctx, identity).Scan(&second)); err == nil && first != second {
+		err = problem.Usage(fmt.Sprintf("removal_source is %s, which is not the source's database, %s", owner, db), "let the two differ only in their user and password")
+	}
+	if err != nil {
+		db.Close()
+		return nil, err
+	}
+	return db, nil
+}
+
+// Owner is the database as the role that owns the tables.
+func (db *DB) Owner() *DB { return cmp.Or(db.owner, db) }
+
+// Close ends all the connections.
+func (db *DB) Close() {
+	if db.Pool.Close(); db.owner != nil {
+		db.owner.Close()
+	}
 }
 
 // Open connects, and refuses a server that pgsilt cannot work with.
 func Open(ctx context.Context, url string, budget time.Duration, workers int) (*DB, error) {
+	return open(ctx, url, budget, workers, nil)
+}
+
+func open(ctx context.Context, url string, budget time.Duration, workers int, more map[string]string) (*DB, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil || strings.HasPrefix(url, "jdbc:") { // its text may quote the password
 		return nil, problem.Usage("the PostgreSQL address cannot be read, or names a certificate file that cannot",
@@ -83,6 +130,7 @@ func Open(ctx context.Context, url string, budget time.Duration, workers int) (*
 	db := &DB{Budget: budget, config: config.ConnConfig}
 	maps.DeleteFunc(db.config.RuntimeParams, func(name, _ string) bool { return pinned[strings.ToLower(name)] != "" })
 	maps.Copy(db.config.RuntimeParams, pinned)
+	maps.Copy(db.config.RuntimeParams, more)
 	db.config.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
 		return pgproto3.NewFrontend(bufio.NewReaderSize(r, 256<<10), w) // pgx alone reads 8 kB at a time
 	}

@@ -22,6 +22,8 @@ type Merge struct {
 	Names []string
 	// Keyed means that the table has one row for each key. Otherwise rows are matched by all their values.
 	Keyed bool
+	// Original is the last of the columns that every kept row has a value for.
+	Original schema.ColumnID
 
 	rows map[string]*folded
 	size int
@@ -65,6 +67,9 @@ func (m *Merge) Add(before, after [][]byte, again bool) {
 		if row.after = now; first {
 			row.before = old
 		}
+		if first && again {
+			row.again = 1
+		}
 		return
 	}
 	if old != nil {
@@ -106,7 +111,8 @@ func (m *Merge) each(_ context.Context, pass func([]byte) error) (err error) {
 		case row.before != nil:
 			send(row.before, row.before, "d", 1)
 		case row.after != nil:
-			send(none, row.after, "i", 1)
+			send(none, row.after, "a", row.again)
+			send(none, row.after, "i", 1-row.again)
 		}
 	}
 	return err
@@ -126,6 +132,8 @@ type merging struct {
 	names, own, old, now []string
 	// matches is true of the row with the key, and sets gives the other columns their new values.
 	matches, sets []string
+	// late is true of the columns that a kept row may be older than.
+	late []bool
 }
 
 func text(values []string) string {
@@ -164,7 +172,7 @@ func (m *Merge) Apply(ctx context.Context, tx pgx.Tx, overwrite bool) ([]Conflic
 		}
 		own, now := "t."+schema.Quote(a.Name), l.staged(n+i)+"::"+a.Type.SQL
 		q.names, q.own, q.old, q.now = append(q.names, a.Name), append(q.own, own), append(q.old, l.staged(i)+"::"+a.Type.SQL), append(q.now, now)
-		if slices.Contains(m.Shape.Key, i) {
+		if q.late = append(q.late, m.Shape.Columns[i].ID > m.Original); slices.Contains(m.Shape.Key, i) {
 			q.matches = append(q.matches, own+" = "+now)
 		} else {
 			q.sets = append(q.sets, schema.Quote(a.Name)+" = "+now)
@@ -174,7 +182,7 @@ func (m *Merge) Apply(ctx context.Context, tx pgx.Tx, overwrite bool) ([]Conflic
 	if m.Keyed {
 		before, find, after = q.keyed(overwrite)
 	}
-	if _, err := tx.Exec(ctx, before); err != nil {
+	if _, err := tx.Exec(ctx, q.complete()+before); err != nil {
 		return nil, err
 	}
 	rows, _ := tx.Query(ctx, find, pgx.QueryExecModeExec)
@@ -183,6 +191,23 @@ func (m *Merge) Apply(ctx context.Context, tx pgx.Tx, overwrite bool) ([]Conflic
 		_, err = tx.Exec(ctx, after+"DROP TABLE "+stageTable)
 	}
 	return conflicts, err
+}
+
+// complete gives the kept rows that come back the values which restore has put into columns that they are older than.
+func (q *merging) complete() string {
+	var sets, own, now []string
+	tests := slices.Clone(q.matches)
+	for i, name := range q.names {
+		if !q.late[i] {
+			own, now = append(own, q.own[i]), append(now, q.now[i])
+			continue
+		}
+		sets, tests = append(sets, schema.Quote(name)+" = "+q.now[i]), append(tests, fmt.Sprintf("(%s IS NULL OR %s = %s)", q.own[i], text(q.own[i:i+1]), text(q.now[i:i+1])))
+	}
+	if len(sets) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("UPDATE %s t SET %s FROM %s s WHERE %s = 'a' AND %s = %s AND %s; ", q.table, strings.Join(sets, ", "), stageTable, q.op, text(own), text(now), strings.Join(tests, " AND "))
 }
 
 // keyed gives the statements that come before the search for conflicts, that search, and those that come after.
@@ -199,7 +224,8 @@ func (q *merging) keyed(overwrite bool) (before, find, after string) {
 	if len(q.sets) > 0 {
 		after += fmt.Sprintf("UPDATE %s t SET %s FROM %s s WHERE %s <> 'd' AND %s; ", q.table, strings.Join(q.sets, ", "), stageTable, q.op, matches)
 	}
-	return "ANALYZE " + stageTable + " (" + q.op[2:] + ")", find, after + q.insert(fmt.Sprintf("%s <> 'd' AND NOT EXISTS (SELECT FROM %s t WHERE %s)", q.op, q.table, matches))
+	before = fmt.Sprintf("UPDATE %s s SET %s = 'i' WHERE %[2]s = 'a'; ANALYZE %[1]s (%[2]s)", stageTable, q.op[2:])
+	return before, find, after + q.insert(fmt.Sprintf("%s <> 'd' AND NOT EXISTS (SELECT FROM %s t WHERE %s)", q.op, q.table, matches))
 }
 
 // keyless is keyed for a multiset, whose only conflict is a delete that finds no row.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/metrics"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/sink"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
@@ -24,6 +25,8 @@ type applier struct {
 	epoch checkpoint.Epoch
 	// alert tells the caretaker that there is work; settle, that someone waits for it.
 	alert func(settle bool)
+	// rest returns once mirroring is not paused.
+	rest  func(context.Context) error
 	fills filler
 
 	// endings and misses wait here until their transaction is whole.
@@ -61,7 +64,22 @@ func (a *applier) Write(ctx context.Context, b *sink.Batch) error {
 		return err
 	}
 	a.torn = b.Last >= b.Through
+	a.count(b)
+	if slices.ContainsFunc(b.Requests, func(r change.Request) bool { return r.Pause }) {
+		return a.rest(ctx)
+	}
 	return nil
+}
+
+func (a *applier) count(b *sink.Batch) {
+	a.View(func(c *schema.Catalog) {
+		for _, block := range b.Blocks {
+			metrics.Stored(c.Table(block.Shape.Table).Name, metrics.Stream, block.Rows())
+		}
+		for _, row := range b.Unfilled {
+			metrics.Stored(c.Table(row.Shape.Table).Name, metrics.Stream, 1)
+		}
+	})
 }
 
 // advance commits every transaction below lsn.

@@ -50,6 +50,9 @@ func Start(ctx context.Context, sides *proof.Sides, carrier *Carrier, options Op
 		defer k.feed.set(nil)
 		s := newSession(k, spell)
 		defer s.release()
+		if err := s.rest(ctx); err != nil {
+			return err
+		}
 		if err := s.open(ctx); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/pgsilt/pgsilt/capture"
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/proof"
 	"github.com/pgsilt/pgsilt/internal/schema"
@@ -44,12 +45,28 @@ func newSession(k *Keeper, spell *spell) *session {
 	s := &session{spell: spell, sides: k.sides, feed: &k.feed, alerts: make(chan struct{}, 1)}
 	s.tracker = &tracker{archive: k.sides.Archive, publish: k.feed.set, ended: map[schema.SegmentID]change.Ending{}, suspected: map[string]uint32{}}
 	s.watcher = &watcher{session: s, unreadable: map[schema.OID]setback{}}
-	s.applier = &applier{tracker: s.tracker, alert: s.alert, misses: map[schema.SegmentID]sink.Miss{}}
+	s.applier = &applier{tracker: s.tracker, alert: s.alert, rest: s.rest, misses: map[schema.SegmentID]sink.Miss{}}
 	s.applier.fills.Filler = toast.Filler{Archive: k.sides.Archive, Misses: s.applier.misses}
 	if s.log = (slotLog{s}); k.options.Relay != nil {
 		s.log = &relayLog{session: s, keeper: k}
 	}
 	return s
+}
+
+// rest waits for as long as mirroring is paused. Meanwhile the slot or the relay holds the changes.
+func (s *session) rest(ctx context.Context) error {
+	for waited := false; ; waited = true {
+		paused, err := ledger.Paused(ctx, s.source.DB, s.source.Name)
+		if paused != ledger.PauseMirroring || err != nil {
+			return err
+		}
+		if !waited {
+			slog.Warn("mirroring is paused, and the log grows until `pgsilt resume`")
+		}
+		if err := sleep(ctx, 250*time.Millisecond); err != nil {
+			return err
+		}
+	}
 }
 
 // release frees what open has taken.

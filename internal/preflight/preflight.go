@@ -28,6 +28,7 @@ type Report struct {
 	Notes    []*problem.Problem `json:"notes"`
 	Tables   int                `json:"tables"`
 
+	Estimate *Estimate `json:"first_copy,omitempty"`
 	// Gap says why the log cannot be read on from the archive's checkpoint.
 	Gap string `json:"gap,omitempty"`
 

@@ -38,7 +38,16 @@ func (r *Report) server(ctx context.Context, source capture.Source, c *config.Co
 		r.fail("wal_level is "+walLevel+", not logical", "ALTER SYSTEM SET wal_level = logical; then restart PostgreSQL")
 	}
 	if !replication {
-		r.fail("role "+role+" may not replicate", "ALTER ROLE "+role+" REPLICATION;")
+		r.fail("role "+role+" may not replicate", "ALTER ROLE "+role+" REPLICATION; `pgsilt check --sql` prints all the grants, for RDS too")
+	}
+	if owner := source.DB.Owner(); owner != source.DB {
+		var member bool
+		if err := owner.QueryRow(ctx, `SELECT pg_has_role($1::name, 'USAGE')`, source.DB.Config().ConnConfig.User).Scan(&member); err != nil {
+			return err
+		}
+		if name := schema.Typed(owner.Config().ConnConfig.User); !member {
+			r.fail("role "+name+" of removal_source may not use pgsilt's publication and schema", "GRANT "+role+" TO "+name+";")
+		}
 	}
 	for setting, free := range map[string]int{"max_replication_slots": freeSlots, "max_wal_senders": freeSenders} {
 		if free < 2 {

@@ -4,6 +4,7 @@ package problem
 import (
 	"errors"
 	"fmt"
+	"regexp"
 )
 
 // Problem is a cause with its remedy.
@@ -35,6 +36,25 @@ func Is(err error) bool {
 	var p *Problem
 	return errors.As(err, &p)
 }
+
+// All lists the problems that err joins.
+func All(err error) []*Problem {
+	all := []*Problem{}
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, one := range joined.Unwrap() {
+			all = append(all, All(one)...)
+		}
+	} else if p, ok := errors.AsType[*Problem](err); ok {
+		all = append(all, p)
+	}
+	return all
+}
+
+// An address typed in the wrong place comes back in the message about that place.
+var password = regexp.MustCompile(`(://[^:/@\s]*:)(\S+)@`)
+
+// Text is an error's, without the password of any address in it.
+func Text(err error) string { return password.ReplaceAllString(err.Error(), "${1}password@") }
 
 // Count words a number of things: "1 row", "2 rows".
 func Count[N int | int64 | uint64](n N, noun string) string {

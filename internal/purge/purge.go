@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -24,6 +25,7 @@ const (
 	lives     clickhouse.Tag = "lives"
 	condemned clickhouse.Tag = "condemned"
 	doubtful  clickhouse.Tag = "doubtful"
+	orphaned  clickhouse.Tag = "orphaned"
 	// A hold matches frozen, which comes to spared.
 	frozen clickhouse.Tag = "frozen"
 	spared clickhouse.Tag = "spared"
@@ -37,12 +39,16 @@ type Purger struct {
 	Execute bool
 	// Before, if set, is called with each table's tally just before anything is taken.
 	Before func(*schema.Table, clickhouse.Tally)
+
+	begun string
 }
 
 // Link ties a child's rows to their parent's, by the names of columns.
 type Link struct {
 	Child, Parent    *schema.Table
 	Columns, Targets []string
+	// Former means that the foreign key was dropped. That is tie enough to keep a row, and not to take it.
+	Former bool
 }
 
 // Outcome is one table's share of a purge.
@@ -50,8 +56,12 @@ type Outcome struct {
 	Table string               `json:"table"`
 	By    clickhouse.PurgeKind `json:"by"`
 	clickhouse.Tally
-	// Doubtful counts the versions that stay because they may be the children of another row with the same key.
+	// Doubtful counts the versions that stay because they may be the children of another row with the same key, or of none.
 	Doubtful uint64 `json:"doubtful"`
+	// Orphans counts the versions whose parent the archive no longer has, if the condition cannot be told from the parent's key.
+	Orphans uint64 `json:"orphans"`
+	// Unlisted means that the table is no longer mirrored, so its live rows may be gone from PostgreSQL.
+	Unlisted bool `json:"unlisted,omitempty"`
 	// ID names the record, if anything was taken.
 	ID string `json:"id,omitempty"`
 
@@ -89,7 +99,7 @@ func (p *Purger) run(ctx context.Context, record clickhouse.Purge, mark func(*jo
 	}
 	records := map[schema.TableID]*clickhouse.Purge{}
 	for i := 0; i < len(tables) && err == nil; i++ {
-		outcomes = append(outcomes, Outcome{Table: tables[i].Name.String(), By: record.Kind, table: tables[i]})
+		outcomes = append(outcomes, Outcome{Table: tables[i].Name.String(), By: record.Kind, Unlisted: tables[i].Unlisted, table: tables[i]})
 		if err = j.tally(ctx, &outcomes[i]); err == nil && p.Execute && outcomes[i].Versions > 0 {
 			outcomes[i].ID = j.ID
 			records[tables[i].ID], err = j.describe(ctx, outcomes[i])
@@ -103,7 +113,7 @@ func (p *Purger) run(ctx context.Context, record clickhouse.Purge, mark func(*jo
 			p.Before(o.table, o.Tally)
 		}
 	}
-	recorded = true // also if the answer is lost
+	recorded, p.begun = true, j.ID // also if the answer is lost
 	if err := p.Archive.SavePurges(ctx, j.ID, records); err != nil {
 		return nil, err
 	}
@@ -127,8 +137,11 @@ func (j *job) tally(ctx context.Context, o *Outcome) (err error) {
 			o.Last = clickhouse.Mark{Place: place, Micros: max(e.Micros, o.Last.Micros)}
 		}
 	}
-	if j.record.Kind == clickhouse.Erasure {
-		o.Doubtful, err = j.Marks.Count(ctx, doubtful, o.table)
+	if j.record.Kind != clickhouse.Erasure {
+		return nil
+	}
+	if o.Doubtful, err = j.Marks.Count(ctx, doubtful, o.table); err == nil {
+		o.Orphans, err = j.Marks.Count(ctx, orphaned, o.table)
 	}
 	return err
 }
@@ -175,6 +188,9 @@ func (p *Purger) Finish(ctx context.Context) error {
 	purges = slices.DeleteFunc(purges, func(r clickhouse.Purge) bool { return r.Done })
 	for len(purges) > 0 && err == nil {
 		r := purges[0]
+		if r.ID != p.begun {
+			slog.Warn("finishing what was cut short", "kind", r.Kind, "record", r.ID, "table", p.State.Catalog.Table(r.Table).Name, "versions", r.Versions)
+		}
 		if err := p.Archive.Carry(ctx, p.State, &r); err != nil {
 			return fmt.Errorf("the %s %s is recorded and not finished; `pgsilt prune --execute` finishes it: %w", r.Kind, r.ID, err)
 		}

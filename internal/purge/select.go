@@ -5,7 +5,9 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
@@ -16,9 +18,9 @@ import (
 )
 
 // descend settles a table's matches, and then those of its children at any depth, until no table has more. It returns the tables that it has met.
-func (j *job) descend(ctx context.Context, tag clickhouse.Tag, root *schema.Table, settle func(*schema.Table) error, match func(Link) error) ([]*schema.Table, error) {
-	tables, counts := []*schema.Table{root}, map[*schema.Table]uint64{}
-	for queue := []*schema.Table{root}; len(queue) > 0; queue = queue[1:] {
+func (j *job) descend(ctx context.Context, tag clickhouse.Tag, tables []*schema.Table, settle func(*schema.Table) error, match func(Link) error) ([]*schema.Table, error) {
+	counts := map[*schema.Table]uint64{}
+	for queue := slices.Clone(tables); len(queue) > 0; queue = queue[1:] {
 		parent := queue[0]
 		count, err := j.Marks.Count(ctx, tag, parent)
 		if err == nil && count > counts[parent] {
@@ -45,24 +47,57 @@ func (j *job) descend(ctx context.Context, tag clickhouse.Tag, root *schema.Tabl
 	return tables, nil
 }
 
+// begin marks the rows that satisfy a condition, and returns the tables that descend starts from. A child may have outlived
+// its parent in the archive. It is marked if the condition can be told from the parent's key, and else goes under unknown.
+func (j *job) begin(ctx context.Context, tag, unknown clickhouse.Tag, t *schema.Table, where string) ([]*schema.Table, error) {
+	tables, err := []*schema.Table{t}, j.Match(ctx, tag, t, where)
+	for _, l := range j.Links {
+		if err != nil || l.Parent != t || len(t.Layouts) == 0 || len(l.Child.Layouts) == 0 {
+			continue
+		}
+		orphans, theirs, failure := j.Orphans(ctx, l.Child, l.Columns, t, l.Targets, where)
+		switch err = failure; {
+		case err != nil:
+		case theirs != "" && l.Former && tag == matched:
+			err = j.Match(ctx, doubtful, l.Child, theirs)
+		case theirs != "":
+			err = j.Match(ctx, tag, l.Child, theirs)
+		case unknown != "":
+			err = j.Match(ctx, unknown, l.Child, orphans)
+		}
+		if !slices.Contains(tables, l.Child) {
+			tables = append(tables, l.Child)
+		}
+	}
+	return tables, err
+}
+
 // spare marks all that holds freeze.
 func (j *job) spare(ctx context.Context) error {
 	holds, err := j.Holds(ctx)
 	for i := 0; i < len(holds) && err == nil; i++ {
-		if _, err = j.freeze(ctx, holds[i]); clickhouse.Rejected(err) {
-			return problem.New(fmt.Sprintf("the hold %s cannot be applied, so nothing is taken: %s", holds[i].Name, clickhouse.Cause(err)),
-				"add it again under another name, as the table is now, and release this one")
+		hold, t := holds[i], j.State.Catalog.Table(holds[i].Table)
+		refusal := func(cause string) error {
+			return problem.New(fmt.Sprintf("the hold %s cannot be applied, so nothing is taken: %s", hold.Name, cause), "add it again under another name, as the table is now, and release this one")
+		}
+		for id, name := range hold.Columns {
+			if t.ViewName(id) != name {
+				return refusal(fmt.Sprintf("its column %s is now %s", schema.Typed(name), schema.Typed(t.ViewName(id))))
+			}
+		}
+		if _, err = j.freeze(ctx, hold); clickhouse.Rejected(err) {
+			return refusal(clickhouse.Cause(err))
 		}
 	}
 	return err
 }
 
 func (j *job) freeze(ctx context.Context, hold clickhouse.Hold) ([]*schema.Table, error) {
-	t := j.State.Catalog.Table(hold.Table)
-	if err := j.Match(ctx, frozen, t, hold.Where); err != nil {
+	tables, err := j.begin(ctx, frozen, "", j.State.Catalog.Table(hold.Table), hold.Where)
+	if err != nil {
 		return nil, err
 	}
-	return j.descend(ctx, frozen, t, func(t *schema.Table) error { return j.Widen(ctx, frozen, spared, t) },
+	return j.descend(ctx, frozen, tables, func(t *schema.Table) error { return j.Widen(ctx, frozen, spared, t) },
 		func(l Link) error {
 			return j.Match(ctx, frozen, l.Child, j.Referring(l.Columns, l.Parent, l.Targets, true, spared))
 		})
@@ -90,6 +125,14 @@ func (p *Purger) Hold(ctx context.Context, hold clickhouse.Hold) (counts map[str
 			counts[t.Name.String()] += count
 		}
 	}
+	hold.Columns = map[schema.ColumnID]string{}
+	for _, c := range tables[0].Columns {
+		name := tables[0].ViewName(c.ID)
+		// A name with a quote in it is written otherwise, so it counts as read.
+		if strings.ContainsAny(name, "\"`\\") || regexp.MustCompile(`(^|\W)`+regexp.QuoteMeta(name)+`($|\W)`).MatchString(hold.Where) {
+			hold.Columns[c.ID] = name
+		}
+	}
 	return counts, p.Archive.SaveHold(ctx, hold)
 }
 
@@ -104,15 +147,19 @@ func (j *job) condemn(ctx context.Context, t *schema.Table) error {
 func (p *Purger) Erase(ctx context.Context, t *schema.Table, where, reason string) ([]Outcome, error) {
 	record := clickhouse.Purge{Kind: clickhouse.Erasure, Condition: fmt.Sprintf("%x", sha256.Sum256([]byte(where))), Reason: reason}
 	return p.run(ctx, record, func(j *job) ([]*schema.Table, error) {
-		if err := j.Match(ctx, matched, t, where); err != nil {
+		tables, err := j.begin(ctx, matched, orphaned, t, where)
+		if err != nil {
 			return nil, clickhouse.BadFilter(err, t)
 		}
 		// A child stays if it could as well be that of a row which neither matches nor goes.
 		referring := func(l Link) (own, others string) {
 			return j.Referring(l.Columns, l.Parent, l.Targets, true, matched), j.Referring(l.Columns, l.Parent, l.Targets, false, matched, condemned)
 		}
-		tables, err := j.descend(ctx, matched, t, func(t *schema.Table) error { return j.condemn(ctx, t) }, func(l Link) error {
+		tables, err = j.descend(ctx, matched, tables, func(t *schema.Table) error { return j.condemn(ctx, t) }, func(l Link) error {
 			own, others := referring(l)
+			if l.Former {
+				return j.Match(ctx, doubtful, l.Child, own)
+			}
 			return j.Match(ctx, matched, l.Child, own+" AND NOT "+others)
 		})
 		for _, l := range p.Links {

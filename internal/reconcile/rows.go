@@ -11,6 +11,7 @@ import (
 
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/metrics"
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/proof"
 	"github.com/pgsilt/pgsilt/internal/schema"
@@ -122,7 +123,10 @@ type writer struct {
 
 func (t *transaction) writer(ctx context.Context, pair *proof.Pair, written *atomic.Uint64, op func(uint64) change.Op) *writer {
 	return &writer{
-		t: t, op: op, written: written, send: func(b *sink.Block) error { return t.Sides.Archive.Insert(ctx, b) },
+		t: t, op: op, written: written, send: func(b *sink.Block) error {
+			metrics.Stored(t.catalog.Table(b.Shape.Table).Name, metrics.Copy, b.Rows())
+			return t.Sides.Archive.Insert(ctx, b)
+		},
 		row: change.Row{Segment: pair.Segment, Shape: pair.Shape}, values: make([][]byte, len(pair.Shape.Columns)),
 		filling: sink.NewBlock(pair.Shape), spare: sink.NewBlock(pair.Shape),
 	}

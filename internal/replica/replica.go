@@ -7,6 +7,7 @@ package replica
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -122,12 +123,18 @@ func (r *Replica) Step(ctx context.Context, f *feed.Feed) (done bool, err error)
 	if s.stopped != nil {
 		return false, s.stopped.report(ctx, r.owner.Conn())
 	}
+	if pg.Is(err, "22P02") {
+		return false, fmt.Errorf("%w: %w", ErrValue, explain(err))
+	}
 	if err != nil {
 		return false, explain(err)
 	}
 	r.Result, done = s.result, s.to == f.Head()
 	return done, r.note(ctx, s)
 }
+
+// ErrValue is in the error for a value that the target's type does not have. A new enum label can be in the feed seconds before it is in the archive's catalog.
+var ErrValue = errors.New("unknown value")
 
 func explain(err error) error {
 	if pg.Refused(err) {

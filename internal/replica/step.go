@@ -118,6 +118,7 @@ func (s *step) add(ctx context.Context, c *feed.Change) (err error) {
 		if t.merge, err = s.newMerge(ctx, &t.state, c.Shape); err != nil {
 			return err
 		}
+		t.merge.Original = schema.ColumnID(c.Table.Original)
 	}
 	s.result.Changes++
 	s.size -= t.merge.Size()

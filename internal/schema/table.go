@@ -163,6 +163,13 @@ type Reference struct {
 	Targets []string `json:"targets"`
 }
 
+// Tie is a foreign key by ids, which outlast renames.
+type Tie struct {
+	Columns []ColumnID `json:"columns"`
+	To      TableID    `json:"to"`
+	Targets []ColumnID `json:"targets"`
+}
+
 // Table is what users see as one table, however many relations make it up.
 type Table struct {
 	ID      TableID   `json:"id"`
@@ -176,6 +183,10 @@ type Table struct {
 	Attrs []Attr `json:"attrs,omitempty"`
 	// References lists its foreign keys, and those of its partitions.
 	References []Reference `json:"references,omitempty"`
+	// Ties lists every one to another of the archive's tables that it has ever had. It is replaced, never changed in place.
+	Ties []Tie `json:"ties,omitempty"`
+	// Original is how many columns it had at first. Retired rows can be older than the others.
+	Original int `json:"original,omitempty"`
 
 	// Renamed is its name in the source, while the config and the views have an older one.
 	Renamed Name `json:"renamed,omitzero"`
@@ -210,6 +221,26 @@ func (t *Table) ViewName(id ColumnID) string {
 		return fmt.Sprintf("%s__dropped_%d", name, id)
 	}
 	return name
+}
+
+// ViewNames is ViewName for several.
+func (t *Table) ViewNames(ids []ColumnID) (names []string) {
+	for _, id := range ids {
+		names = append(names, t.ViewName(id))
+	}
+	return names
+}
+
+// IDs finds columns by the names that they have now. It returns nil if any is missing.
+func (t *Table) IDs(names []string) (ids []ColumnID) {
+	for _, name := range names {
+		i := slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == name && !c.Dropped })
+		if i < 0 {
+			return nil
+		}
+		ids = append(ids, t.Columns[i].ID)
+	}
+	return ids
 }
 
 // Stores reports whether the archive has values of a column, by its name in the views.

@@ -82,3 +82,13 @@ func (b bucket) open(ctx context.Context, name string) (io.ReadCloser, error) {
 func (b bucket) remove(ctx context.Context, name string) error {
 	return b.client.RemoveObject(ctx, b.name, path.Join(b.prefix, name), minio.RemoveObjectOptions{})
 }
+
+func (b bucket) list(ctx context.Context, within string) (names []string, err error) {
+	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: strings.TrimLeft(path.Join(b.prefix, within)+"/", "/")}) {
+		if object.Err != nil {
+			return nil, object.Err
+		}
+		names = append(names, path.Base(object.Key))
+	}
+	return names, nil
+}

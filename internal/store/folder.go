@@ -18,7 +18,7 @@ func (f folder) put(_ context.Context, name string, content io.Reader) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".unfinished-")
+	file, err := os.CreateTemp(filepath.Dir(path), ".unfinished-"+filepath.Base(path)+"-")
 	if err != nil {
 		return err
 	}
@@ -54,4 +54,12 @@ func (f folder) remove(_ context.Context, name string) error {
 		return err
 	}
 	return nil
+}
+
+func (f folder) list(_ context.Context, within string) (names []string, err error) {
+	entries, err := os.ReadDir(filepath.Join(string(f), within))
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names, err
 }

@@ -28,6 +28,8 @@ type place interface {
 	// open fails with fs.ErrNotExist if there is none.
 	open(ctx context.Context, name string) (io.ReadCloser, error)
 	remove(ctx context.Context, name string) error
+	// list names the files in a folder, those that were left unfinished too.
+	list(ctx context.Context, within string) ([]string, error)
 }
 
 // Store is a folder, or a prefix in a bucket.
@@ -127,6 +129,9 @@ func (s *Store) Get(ctx context.Context, file File, read func(io.Reader) error) 
 	}
 	return err
 }
+
+// List names its files, those that were left unfinished too.
+func (s *Store) List(ctx context.Context) ([]string, error) { return s.place.list(ctx, s.within) }
 
 // Remove deletes a file, if it is there.
 func (s *Store) Remove(ctx context.Context, name string) error {

@@ -12,17 +12,17 @@ import (
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
 
-// readersOnly is what a view's WHERE needs so that only the table's roles can read it. Views read the storage as their definer, so nobody else needs to.
-func (a *Archive) readersOnly(t *schema.Table) string {
+// readersOnly makes an inner view raise an error for all but the table's roles.
+func (a *Archive) readersOnly(t *schema.Table, sql string) string {
 	if len(t.Readers) == 0 {
-		return ""
+		return sql
 	}
 	roles := join(t.Readers, literal)
 	holders := func(column, of string) string {
 		return "SELECT " + column + " FROM system.role_grants WHERE granted_role_name IN (" + of + ")"
 	}
-	return fmt.Sprintf(" AND (SELECT throwIf(currentUser() != %s AND currentUser() NOT IN (%s OR granted_role_name IN (%s)), %s)) = 0",
-		literal(a.user()), holders("ifNull(user_name, '')", roles), holders("ifNull(role_name, '')", roles),
+	return fmt.Sprintf("SELECT * FROM (%s) WHERE (SELECT throwIf(currentUser() != %s AND currentUser() NOT IN (%s OR granted_role_name IN (%s)), %s)) = 0",
+		sql, literal(a.user()), holders("ifNull(user_name, '')", roles), holders("ifNull(role_name, '')", roles),
 		literal(fmt.Sprintf("only the role %s may read %s", strings.Join(t.Readers, " or "), t.Name)))
 }
 

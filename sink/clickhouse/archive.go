@@ -16,6 +16,7 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 	driver "github.com/ClickHouse/clickhouse-go/v2"
 
+	"github.com/pgsilt/pgsilt/internal/config"
 	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/sink"
@@ -40,32 +41,49 @@ const writeLimit = 10 * time.Minute
 type Archive struct {
 	t       transport
 	options *driver.Options
+	address string
 	// database holds the views; store holds the tables behind them.
 	database, store string
+	// cluster is "" for one server. onCluster is the clause that sends a statement to the other replicas, if there are any.
+	cluster, onCluster string
+	storage            config.Storage
 }
 
 var pinned = map[string]string{
 	// An acknowledged insert is on disk, whole, even if it repeats an earlier one.
 	"async_insert": "0", "insert_deduplicate": "0", "optimize_on_insert": "0",
 	// A read sees the present and is not cut short.
-	"use_query_cache": "0", "max_execution_time": "0", "read_overflow_mode": "throw", "result_overflow_mode": "throw",
+	"select_sequential_consistency": "1", "use_query_cache": "0", "max_execution_time": "0", "read_overflow_mode": "throw", "result_overflow_mode": "throw",
 	"max_query_size": "268435456", "max_ast_elements": "10000000", "max_expanded_ast_elements": "10000000",
 	"log_queries_cut_to_length": "2000",
 }
 
 // Open connects to the server at url. It creates nothing.
-func Open(ctx context.Context, url, pipeline string) (*Archive, error) {
+func Open(ctx context.Context, url string, c *config.Config) (*Archive, error) {
 	options, err := parse(url)
 	if err != nil {
 		return nil, err
 	}
-	a := &Archive{options: options, database: cmp.Or(options.Auth.Database, "default")}
-	a.store = a.database + "__" + pipeline
+	a := &Archive{options: options, database: cmp.Or(options.Auth.Database, "default"), cluster: c.Cluster, storage: c.Storage}
+	a.store = a.database + "__" + c.Name
 	outside := *options
 	outside.Auth.Database = "" // it may not exist yet
-	a.t, err = dial(ctx, &outside, maps.Clone(pinned))
+	settings := maps.Clone(pinned)
+	if a.cluster != "" {
+		maps.Copy(settings, quorum)
+	}
+	for _, address := range options.Addr { // it stays with the first that answers
+		if outside.Addr = []string{address}; a.t == nil {
+			a.t, err = dial(ctx, &outside, settings)
+			a.address = address
+		}
+	}
 	if err != nil {
 		return nil, explain(options, err)
+	}
+	if err := a.joinCluster(ctx); err != nil {
+		a.Close()
+		return nil, err
 	}
 	return a, nil
 }
@@ -74,7 +92,7 @@ func Open(ctx context.Context, url, pipeline string) (*Archive, error) {
 func (a *Archive) Close() { a.t.close() }
 
 // String names the archive without its password.
-func (a *Archive) String() string { return strings.Join(a.options.Addr, ",") + "/" + a.database }
+func (a *Archive) String() string { return a.address + "/" + a.database }
 
 func parse(url string) (*driver.Options, error) {
 	scheme, _, _ := strings.Cut(strings.ToLower(url), "://")

@@ -125,7 +125,7 @@ func (a *Archive) BeginFill(ctx context.Context, c *schema.Catalog) error {
 		switch {
 		case at[0] != a.store || at[1] == fillingTable:
 		case again:
-			err = cmp.Or(err, a.exec(ctx, "DROP TABLE "+a.stored(at[1])+" SYNC"))
+			err = cmp.Or(err, a.exec(ctx, "DROP TABLE "+a.stored(at[1])+a.onCluster+" SYNC"))
 		case strings.HasPrefix(at[1], "rows_"):
 			return problem.New(a.store+" has rows, though no checkpoint", "restore into another database or data_dir")
 		}

@@ -102,6 +102,7 @@ func (a *Archive) Export(ctx context.Context, rows Rowset, format string, guard 
 // dialHTTP reaches the server over HTTP, the only way in which it sends a file.
 func (a *Archive) dialHTTP(ctx context.Context, settings map[string]string) (transport, error) {
 	options := *a.options
+	options.Addr = []string{a.address}
 	if options.Auth.Database = ""; options.Protocol != driver.HTTP {
 		name := map[bool]string{false: "http_port", true: "https_port"}[options.TLS != nil]
 		port, err := texts(ctx, a.t, "SELECT toString(getServerPort('"+name+"'))")

@@ -102,6 +102,8 @@ type Hold struct {
 	Where  string         `json:"where"`
 	Reason string         `json:"reason"`
 	Since  time.Time      `json:"since"`
+	// Columns has the names that the condition may read, as they were.
+	Columns map[schema.ColumnID]string `json:"columns,omitempty"`
 }
 
 // Holds returns those in force.

@@ -34,14 +34,14 @@ const marksPrefix = "marks_"
 // NewMarks makes an empty one, for the versions within a cut. Drop it.
 func (a *Archive) NewMarks(ctx context.Context, cut Cut) (*Marks, error) {
 	m := &Marks{a, fmt.Sprint(time.Now().UTC().Format("20060102T150405"), "_", strings.ToLower(rand.Text()[:6])), cut}
-	return m, a.exec(ctx, "CREATE TABLE "+m.table()+" (tag String, layout UInt32, pos UInt128) ENGINE = MergeTree ORDER BY (tag, layout, pos) SETTINGS "+durable)
+	return m, a.exec(ctx, "CREATE TABLE "+m.table()+a.onCluster+" (tag String, layout UInt32, pos UInt128)"+a.engine(marksPrefix+m.ID, "MergeTree")+"ORDER BY (tag, layout, pos) SETTINGS "+durable)
 }
 
 func (m *Marks) table() string { return m.stored(marksPrefix + m.ID) }
 
 // Drop deletes it.
 func (m *Marks) Drop(ctx context.Context) error {
-	return m.exec(context.WithoutCancel(ctx), "DROP TABLE IF EXISTS "+m.table()+" SYNC")
+	return m.exec(context.WithoutCancel(ctx), "DROP TABLE IF EXISTS "+m.table()+m.onCluster+" SYNC")
 }
 
 func (m *Marks) set(tag Tag, layout *schema.Layout) string {
@@ -95,6 +95,24 @@ func (m *Marks) Referring(columns []string, parent *schema.Table, targets []stri
 		sql += " WHERE " + m.Referring(targets, parent, targets, true, tags[0])
 	}
 	return fmt.Sprintf("ifNull((%s) IN (%s), false)", join(columns, identifier), sql)
+}
+
+// Orphans is a condition for a child's rows whose parent the archive has no version of. Theirs is one for those
+// of them whose parent would satisfy a filter, or empty if that cannot be told from the targets alone.
+func (m *Marks) Orphans(ctx context.Context, child *schema.Table, columns []string, parent *schema.Table, targets []string, filter string) (all, theirs string, err error) {
+	every := func(*schema.Layout) string { return "true" }
+	var renamed []string
+	for i, name := range columns {
+		all += identifier(name) + " IS NOT NULL AND "
+		renamed = append(renamed, "_pgsilt_child."+identifier(name)+" AS "+identifier(targets[i]))
+	}
+	own := join(columns, identifier)
+	all += fmt.Sprintf("NOT ifNull((%s) IN (SELECT %s FROM (%s)), false)", own, join(targets, identifier), m.versionsOf(parent, every))
+	keys := fmt.Sprintf("SELECT * FROM (SELECT %s FROM (%s) AS _pgsilt_child) WHERE (%s\n)", strings.Join(renamed, ", "), m.versionsOf(child, every), filter)
+	if _, err = m.number(ctx, "SELECT count() AS n FROM ("+keys+" LIMIT 0)"); Rejected(err) {
+		return all, "", nil
+	}
+	return all, fmt.Sprintf("%s AND ifNull((%s) IN (%s), false)", all, own, keys), err
 }
 
 // Widen marks, under to, the whole life of each row that has a version in from: its other versions, its tombstones, and its past and future under other keys.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -80,26 +81,30 @@ func (a *Archive) Check(ctx context.Context) error {
 			return cmp.Or(err, a.denied(fmt.Errorf("it needs all of %s on %s", privileges, database)))
 		}
 	}
-	return nil
+	return a.checkPlacement(ctx)
 }
 
-// common defines the tables that every archive has.
+// common defines the tables that every archive has, with a place for the engine.
 var common = map[string]string{
 	endingsTable: `(table_id UInt32, segment UInt32, _epoch UInt32, _lsn UInt64, _seq UInt64, micros Int64, reason String, record String CODEC(ZSTD))
-		ENGINE = ReplacingMergeTree ORDER BY (table_id, segment, _epoch, _lsn, _seq)`,
+		%s ORDER BY (table_id, segment, _epoch, _lsn, _seq)`,
 	// Merges leave two rows: the newest with a catalog, and the newest without.
-	stateTable: `(version UInt64, format UInt32, has_catalog Bool, checkpoint String, catalog String) ENGINE = ReplacingMergeTree(version) ORDER BY has_catalog`,
+	stateTable: `(version UInt64, format UInt32, has_catalog Bool, checkpoint String, catalog String) %s ORDER BY has_catalog`,
 	notesTable: `(_epoch UInt32, _lsn UInt64, _seq UInt64, _xid UInt64, _committed_at DateTime64(6, 'UTC'), name String, content String CODEC(ZSTD))
-		ENGINE = ReplacingMergeTree ORDER BY (_epoch, _lsn, _seq)`,
-	journalTable: `(kind String, table_id UInt32, name String, record String, version Int64) ENGINE = ReplacingMergeTree(version) ORDER BY (kind, table_id, name)`,
-	erasedTable:  `(layout UInt32, pos UInt128) ENGINE = ReplacingMergeTree ORDER BY (layout, pos)`,
+		%s ORDER BY (_epoch, _lsn, _seq)`,
+	journalTable: `(kind String, table_id UInt32, name String, record String, version Int64) %s ORDER BY (kind, table_id, name)`,
+	erasedTable:  `(layout UInt32, pos UInt128) %s ORDER BY (layout, pos)`,
 }
 
 // Create makes the databases and the tables that every archive has.
 func (a *Archive) Create(ctx context.Context) error {
-	statements := []string{"CREATE DATABASE IF NOT EXISTS " + identifier(a.database), "CREATE DATABASE IF NOT EXISTS " + identifier(a.store)}
-	for name, definition := range common {
-		statements = append(statements, "CREATE TABLE IF NOT EXISTS "+a.stored(name)+" "+definition+" SETTINGS "+durable+map[string]string{stateTable: ", old_parts_lifetime = 30"}[name])
+	statements := []string{"CREATE DATABASE IF NOT EXISTS " + identifier(a.database) + a.onCluster, "CREATE DATABASE IF NOT EXISTS " + identifier(a.store) + a.onCluster}
+	for _, name := range slices.Sorted(maps.Keys(common)) {
+		engine, more := a.engine(name, "ReplacingMergeTree"), ""
+		if strings.Contains(common[name], "version ") {
+			engine, more = a.engine(name, "ReplacingMergeTree", "version"), ", old_parts_lifetime = 30"
+		}
+		statements = append(statements, "CREATE TABLE IF NOT EXISTS "+a.stored(name)+a.onCluster+" "+fmt.Sprintf(common[name], engine)+" SETTINGS "+durable+more)
 	}
 	for _, sql := range statements {
 		if err := a.exec(ctx, sql); err != nil {
@@ -120,6 +125,11 @@ func (a *Archive) Prepare(ctx context.Context, c *schema.Catalog) error {
 	if err != nil {
 		return err
 	}
+	for _, view := range a.sharedViews() {
+		if err := a.prepareView(ctx, view, "", found); err != nil {
+			return err
+		}
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(4)
 	current := map[string]bool{}
@@ -136,7 +146,9 @@ func (a *Archive) Prepare(ctx context.Context, c *schema.Catalog) error {
 	}
 	for at := range found { // the views of a table that has been renamed
 		if at[0] == a.database && !current[at[1]] && !a.foreign(found, at[1]) {
-			group.Go(func() error { return a.exec(ctx, "DROP VIEW IF EXISTS "+identifier(at[0])+"."+identifier(at[1])) })
+			group.Go(func() error {
+				return a.exec(ctx, "DROP VIEW IF EXISTS "+identifier(at[0])+"."+identifier(at[1])+a.onCluster)
+			})
 		}
 	}
 	return group.Wait()
@@ -153,44 +165,60 @@ func (a *Archive) prepareTable(ctx context.Context, t *schema.Table, found map[[
 	}
 	var inner string // an outer view records its column types, so it follows the inner ones
 	for _, view := range a.views(t) {
-		sql, security := view.definition, ""
-		if view.definition += inner + a.user(); view.database == a.store {
-			inner += sql
-		} else if sql, security = sql+a.readersOnly(t), "DEFINER = CURRENT_USER SQL SECURITY DEFINER"; a.foreign(found, view.name) {
+		if view.database == a.store {
+			view.definition = a.readersOnly(t, view.definition)
+		} else if a.foreign(found, view.name) {
 			return problem.New(fmt.Sprintf("%s.%s exists and is not pgsilt's", a.database, view.name), "rename it, or use another database")
-		} else {
-			view.definition += a.readersOnly(t)
 		}
-		if comment := a.comment(view); found[[2]string{view.database, view.name}] != comment {
-			err := a.exec(ctx, fmt.Sprintf("CREATE OR REPLACE VIEW %s.%s %s AS (%s) COMMENT %s",
-				identifier(view.database), identifier(view.name), security, sql, literal(comment)))
-			if err != nil {
-				return err
-			}
+		if err := a.prepareView(ctx, view, inner, found); err != nil {
+			return err
+		}
+		if view.database == a.store {
+			inner += view.definition
 		}
 	}
 	return nil
 }
 
+// prepareView makes a view again if it, or what it reads, has changed.
+func (a *Archive) prepareView(ctx context.Context, view object, reads string, found map[[2]string]string) error {
+	comment, security := a.comment(object{definition: view.definition + reads + a.user()}), "SQL SECURITY INVOKER"
+	if found[[2]string{view.database, view.name}] == comment {
+		return nil
+	}
+	if view.database == a.store {
+		security = "DEFINER = CURRENT_USER SQL SECURITY DEFINER"
+	}
+	return a.exec(ctx, fmt.Sprintf("CREATE OR REPLACE VIEW %s.%s %s AS (%s) COMMENT %s",
+		identifier(view.database), identifier(view.name)+a.onCluster, security, view.definition, literal(comment)))
+}
+
 func (a *Archive) prepareLayout(ctx context.Context, layout *schema.Layout, found map[[2]string]string) error {
 	definitions, _ := codec.Storage(layout)
-	table := object{a.store, rowsTable(layout.ID), join(definitions, func(d codec.Definition) string { return d.Name + " " + d.Type })}
-	comment, exists := found[[2]string{table.database, table.name}]
-	switch {
+	columns := join(definitions, func(d codec.Definition) string { return d.Name + " " + d.Type })
+	table := object{a.store, rowsTable(layout.ID), fmt.Sprint(columns, a.storage)}
+	var sql string
+	switch comment, exists := found[[2]string{table.database, table.name}]; {
 	case comment == a.comment(table):
 		return nil
 	case exists:
-		additions := join(definitions, func(d codec.Definition) string { return "ADD COLUMN IF NOT EXISTS " + d.Name + " " + d.Type })
-		return a.exec(ctx, fmt.Sprintf("ALTER TABLE %s %s, MODIFY COMMENT %s", a.stored(table.name), additions, literal(a.comment(table))))
+		sql = "ALTER TABLE " + a.stored(table.name) + " " + join(definitions, func(d codec.Definition) string { return "ADD COLUMN IF NOT EXISTS " + d.Name + " " + d.Type })
 	case layout.Created:
 		return problem.New(fmt.Sprintf("the storage table %s.%s is missing", a.store, table.name),
 			"rename it back, or restore it from a backup; pgsilt does not put an empty table in its place")
-	}
-	return a.exec(ctx, fmt.Sprintf(`CREATE TABLE %s (
+	default:
+		sql = fmt.Sprintf(`CREATE TABLE %s%s (
 			_replaces Bool MATERIALIZED _op NOT IN ('copy', 'insert'), _segment UInt32, _epoch UInt32, _lsn UInt64,
 			_seq UInt64 CODEC(Delta, LZ4), _xid UInt64, _committed_at DateTime64(6, 'UTC'), _op %s, %s,
 			INDEX by_lsn _lsn TYPE minmax GRANULARITY 8, INDEX by_time _committed_at TYPE minmax GRANULARITY 8
-		) ENGINE = ReplacingMergeTree ORDER BY (_replaces, %s, _epoch, _lsn, _seq)
-		SETTINGS %s, %s COMMENT %s`,
-		a.stored(table.name), sink.OpType, table.definition, keyOf(layout), tuning, durable, literal(a.comment(table))))
+		) %s ORDER BY (_replaces, %s, _epoch, _lsn, _seq) SETTINGS %s, %s`,
+			a.stored(table.name), a.onCluster, sink.OpType, columns, a.engine(table.name, "ReplacingMergeTree"), keyOf(layout), tuning, durable)
+	}
+	if err := a.exec(ctx, sql); err != nil {
+		return err
+	}
+	if err := a.tier(ctx, table.name); err != nil {
+		return err
+	}
+	return a.exec(ctx, "ALTER TABLE "+a.stored(table.name)+a.onCluster+" MODIFY COMMENT "+literal(a.comment(table)))
 }

@@ -2,6 +2,7 @@ package clickhouse
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -35,11 +36,7 @@ func (a *Archive) Carry(ctx context.Context, state *State, p *Purge) error {
 			first += " OR " + dead(state)
 		}
 		for _, where := range []string{first, doomed} {
-			found, err := a.number(ctx, fmt.Sprintf("SELECT count() AS n FROM (SELECT 1 FROM %s WHERE %s LIMIT 1)", a.stored(table), where))
-			if found > 0 {
-				err = a.exec(ctx, fmt.Sprintf("ALTER TABLE %s DELETE WHERE %s SETTINGS mutations_sync = 2", a.stored(table), where))
-			}
-			if err != nil {
+			if err := a.remove(ctx, table, where); err != nil {
 				return err
 			}
 		}
@@ -48,6 +45,20 @@ func (a *Archive) Carry(ctx context.Context, state *State, p *Purge) error {
 		}
 	}
 	return nil
+}
+
+// remove deletes rows, and sees that they are gone. A replica that is behind may do it by marks that it does not have yet.
+func (a *Archive) remove(ctx context.Context, table, where string) error {
+	for range 4 {
+		found, err := a.number(ctx, fmt.Sprintf("SELECT count() AS n FROM (SELECT 1 FROM %s WHERE %s LIMIT 1)", a.stored(table), where))
+		if found == 0 {
+			return err
+		}
+		if err := a.exec(ctx, fmt.Sprintf("ALTER TABLE %s DELETE WHERE %s SETTINGS mutations_sync = 2", a.stored(table), where)); err != nil {
+			return err
+		}
+	}
+	return errors.New("ClickHouse still has rows that it was to delete from " + table)
 }
 
 // dead is true of the rows that never counted and never will. They may be copies of anything.

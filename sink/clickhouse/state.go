@@ -51,6 +51,9 @@ func (a *Archive) Load(ctx context.Context, previous *State) (*State, error) {
 	if previous != nil {
 		known = previous.catalogVersion
 	}
+	if err := a.catchUp(ctx, stateTable); err != nil {
+		return nil, err
+	}
 	rows, err := records(ctx, a.t, 4, fmt.Sprintf(`
 		SELECT toString(max(format)), argMax(checkpoint, version), toString(maxIf(version, has_catalog)), argMaxIf(catalog, version, has_catalog)
 		FROM %s WHERE version > %d HAVING count() > 0`, a.stored(stateTable), known))
@@ -83,7 +86,7 @@ func (a *Archive) Load(ctx context.Context, previous *State) (*State, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the archive's checkpoint is damaged: %w", err)
 	}
-	return state, nil
+	return state, a.catchUp(ctx, "%")
 }
 
 // Commit stores a checkpoint and, unless it is nil, a catalog in JSON, in one row.
@@ -142,6 +145,13 @@ func (a *Archive) EndingsIn(ctx context.Context, r Range, reasons ...change.Reas
 	return decoded[change.Ending](ctx, a, fmt.Sprintf(
 		`SELECT record FROM %s WHERE reason IN (%s) AND %s AND %s >= %s AND micros > %d AND micros <= %d ORDER BY _epoch, _lsn, _seq`,
 		a.stored(endingsTable), reasonList(reasons), r.To.condition(), position, r.window().from, r.After, cmp.Or(r.To.Until, math.MaxInt64)))
+}
+
+// LatestReceipts returns a table's, or with "" all, newest first.
+func (a *Archive) LatestReceipts(ctx context.Context, cut Cut, table string, limit int) ([]*change.Receipt, error) {
+	return decoded[*change.Receipt](ctx, a, fmt.Sprintf(`SELECT JSONExtractRaw(record, 'receipt') AS receipt FROM %s
+		WHERE receipt != '' AND NOT JSONHas(receipt, 'echo') AND reason != '%s' AND %s IN ('', JSONExtractString(receipt, 'table')) AND %s
+		ORDER BY _epoch DESC, _lsn DESC, _seq DESC LIMIT %d`, a.stored(endingsTable), change.Undone, literal(table), cut.condition(), limit))
 }
 
 // Receipts returns a test for whether the archive has a receipt, and has not undone it.

@@ -130,12 +130,29 @@ func unspent(t *schema.Table) []*schema.Layout {
 	return slices.DeleteFunc(slices.Clone(t.Layouts), func(l *schema.Layout) bool { return l.Spent })
 }
 
+// InnerPrefix begins the names of the inner views, which read the storage as their definer. Users' views call them as
+// whoever reads: under a definer each would have a query context of its own, and so a checkpoint of its own.
+const InnerPrefix = "view_"
+
+const stateView, purgesView = InnerPrefix + "state", InnerPrefix + "purges"
+
+func innerName(kind string, t *schema.Table) string { return fmt.Sprint(InnerPrefix, kind, "_", t.ID) }
+
+// sharedViews are the inner views that belong to no table.
+func (a *Archive) sharedViews() []object {
+	return []object{
+		{a.store, stateView, "SELECT argMax(checkpoint, version) AS c FROM " + a.stored(stateTable)},
+		{a.store, purgesView, fmt.Sprintf(`SELECT table_id, JSONExtractString(record, 'kind') AS _kind, JSONExtract(record, 'first', '%s') AS _first,
+			JSONExtract(record, 'last', '%[1]s') AS _last FROM %s WHERE kind = 'purge'`, markType, a.stored(journalTable))},
+	}
+}
+
 // views returns the table's views, each after those that it reads.
 func (a *Archive) views(t *schema.Table) []object {
 	if len(t.Layouts) == 0 {
 		return nil
 	}
-	present, past, versions := fmt.Sprint("present_", t.ID), fmt.Sprint("past_", t.ID), fmt.Sprint("versions_", t.ID)
+	present, past, versions := innerName("present", t), innerName("past", t), innerName("versions", t)
 	inUse, endings := unspent(t), countsByParameter+" AND micros <= {until:Int64}"
 	objects := []object{{a.store, present, a.rowsView(t, inUse, countsUntil, endings)}, {a.store, versions, a.versionsView(t)}}
 	if len(inUse) < len(t.Layouts) {
@@ -166,7 +183,7 @@ func (a *Archive) views(t *schema.Table) []object {
 	whole := guard("lsn", forever, "the first copy of "+t.Name.String()+" is not finished; `pgsilt status` shows how far it is")
 	tooEarly := "the archive does not have all of " + t.Name.String() + " as it stood then: its first copy was finished later, or is not yet"
 	names := t.Name.Views()
-	changes, net, spans := fmt.Sprint("changes_", t.ID), fmt.Sprint("net_", t.ID), fmt.Sprint("spans_", t.ID)
+	changes, net, spans := innerName("changes", t), innerName("net", t), innerName("spans", t)
 	return append(objects,
 		object{a.store, changes, a.changesView(t, false)}, object{a.store, net, a.changesView(t, true)}, object{a.store, spans, a.spansView(t)},
 		object{a.database, names[0], fmt.Sprintf("SELECT %s FROM %s(%s, until = %s)%s", list, a.stored(present), now, forever, whole)},
@@ -183,7 +200,7 @@ func (a *Archive) views(t *schema.Table) []object {
 
 // fromState evaluates an expression of c, the checkpoint. ClickHouse evaluates equal subqueries once per query, so views read together agree.
 func (a *Archive) fromState(expression string) string {
-	return fmt.Sprintf("(SELECT %s FROM (SELECT argMax(checkpoint, version) AS c FROM %s))", expression, a.stored(stateTable))
+	return fmt.Sprintf("(SELECT %s FROM %s)", expression, a.stored(stateView))
 }
 
 func (a *Archive) marks() string {
@@ -207,7 +224,5 @@ const markType = "Tuple(epoch UInt32, lsn UInt64, micros Int64)"
 
 // unpurged is true, or raises an error if one of the table's purges satisfies a condition on _kind, _first and _last.
 func (a *Archive) unpurged(t *schema.Table, condition, message string) string {
-	return fmt.Sprintf(`(SELECT throwIf(countIf(%s) > 0, %s) FROM (
-		SELECT JSONExtractString(record, 'kind') AS _kind, JSONExtract(record, 'first', '%s') AS _first, JSONExtract(record, 'last', '%[3]s') AS _last
-		FROM %s WHERE kind = 'purge' AND table_id = %d)) = 0`, condition, literal(message), markType, a.stored(journalTable), t.ID)
+	return fmt.Sprintf("(SELECT throwIf(countIf(%s) > 0, %s) FROM %s WHERE table_id = %d) = 0", condition, literal(message), a.stored(purgesView), t.ID)
 }

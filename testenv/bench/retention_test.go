@@ -3,11 +3,9 @@ package bench
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"testing"
-	"text/tabwriter"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -60,7 +58,7 @@ func logged(e *testenv.Env, work func()) float64 {
 }
 
 // removing fills t and a twin that pgsilt does not mirror, and times pgsilt on the one and the peer on the other.
-func (r *results) removing(b *testing.B, work, create string, peer func(*testenv.Env)) {
+func (r *results) removing(b *testing.B, work, peerName, create string, peer func(*testenv.Env)) {
 	server, w := postgres(b), reference(*rows)
 	defer server.Close()
 	e := testenv.On(testenv.NewDatabase(b, server), fmt.Sprintf(create, "t", w.columns), fmt.Sprintf(create, "twin", w.columns))
@@ -72,14 +70,14 @@ func (r *results) removing(b *testing.B, work, create string, peer func(*testenv
 		r.seconds[name+" wal"] = append(r.seconds[name+" wal"], wal)
 		require.Equal(b, "0", e.Value("SELECT count(*) FROM "+table+" WHERE id > 0"))
 	}
-	measure(work+" peer", "twin", func() { peer(e) })
+	measure(work+" "+peerName, "twin", func() { peer(e) })
 
 	e.LockBudget = lockBudget.String()
-	if work == "delete" {
+	if work == "proven deletes" {
 		e.Exec("TRUNCATE twin; INSERT INTO twin TABLE t", "VACUUM ANALYZE twin")
 		e.Configure("{name: twin, archive: false, " + kept + "}").Sync()
 		e.Exec("CHECKPOINT")
-		measure("unarchived", "twin", func() { e.Must(retain...) })
+		measure(work+" archive: false", "twin", func() { e.Must(retain...) })
 	}
 	e.Configure("{name: t, " + kept + "}").Sync()
 	e.Exec("CHECKPOINT")
@@ -90,9 +88,7 @@ func (r *results) removing(b *testing.B, work, create string, peer func(*testenv
 }
 
 func copyThenDelete(e *testenv.Env) {
-	e.Admin("CREATE DATABASE " + e.Name)
-	e.Admin(fmt.Sprintf(`CREATE TABLE %s.copied ENGINE = MergeTree ORDER BY id SETTINGS fsync_after_insert = 1, fsync_part_directory = 1
-		AS SELECT * FROM postgresql('127.0.0.1:%d', '%[1]s', 'twin_old', 'postgres', '%[3]s')`, e.Name, e.Server.Port, e.Server.Password))
+	copyByFunction(e, "twin_old")
 	e.Exec("DELETE FROM twin WHERE at < "+cutoff, "VACUUM twin_old")
 }
 
@@ -121,27 +117,38 @@ func (r *results) planning(b *testing.B, partitions int) {
 }
 
 func BenchmarkRetention(b *testing.B) {
-	r := &results{seconds: map[string][]float64{}}
+	const dropPeer, deletePeer = "postgresql(), DELETE, VACUUM", "plain DELETEs"
+	r := newResults()
 	for range *rounds {
-		r.removing(b, "drop", `CREATE TABLE %[1]s (id bigint, %[2]s, PRIMARY KEY (id, at)) PARTITION BY RANGE (at);
+		r.removing(b, "proven drop", dropPeer, `CREATE TABLE %[1]s (id bigint, %[2]s, PRIMARY KEY (id, at)) PARTITION BY RANGE (at);
 			CREATE TABLE %[1]s_old PARTITION OF %[1]s FOR VALUES FROM (MINVALUE) TO (`+cutoff+`);
 			CREATE TABLE %[1]s_new PARTITION OF %[1]s FOR VALUES FROM (`+cutoff+`) TO (MAXVALUE)`, copyThenDelete)
-		r.removing(b, "delete", "CREATE TABLE %[1]s (id bigint PRIMARY KEY, %[2]s); CREATE INDEX ON %[1]s (at)", deleteUnproven)
+		r.removing(b, "proven deletes", deletePeer, "CREATE TABLE %[1]s (id bigint PRIMARY KEY, %[2]s); CREATE INDEX ON %[1]s (at)", deleteUnproven)
 	}
 	r.planning(b, *rows/400)
 
-	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(out, "\n%d rows, median of %d\nWORK\tPGSILT\tBESIDE\t\tRATIO\tTARGET\n", *rows, *rounds)
-	for _, line := range [][3]string{{"drop", "postgresql(), DELETE and VACUUM", "2.00"}, {"delete", "a loop of plain DELETEs", "0.50"}} {
-		own, peer := r.median(line[0]), r.median(line[0]+" peer")
-		fmt.Fprintf(out, "proven %s\t%.2f s\t%s\t%.2f s\t%.2fx\t%sx\n", line[0], own, line[1], peer, peer/own, line[2])
-		own, peer = r.median(line[0]+" wal"), r.median(line[0]+" peer wal")
-		fmt.Fprintf(out, "  WAL, the writers' included\t%.1f MB\t\t%.1f MB\t%.2f%%\t%s\n", own/1e6, peer/1e6, 100*own/peer, map[string]string{"drop": "1%"}[line[0]])
-		fmt.Fprintf(out, "  slowest write of all rounds\t%.0f ms\t\t%.0f ms\t\t%s\n",
-			1000*slices.Max(r.seconds[line[0]+" wait"]), 1000*slices.Max(r.seconds[line[0]+" peer wait"]), lockBudget)
+	r.beside("proven drop", dropPeer, "2x")
+	r.beside("proven deletes", deletePeer, "0.5x")
+	r.beside("proven deletes", "archive: false", "0.5x")
+	own, peer := r.median("proven drop wal"), r.median("proven drop "+dropPeer+" wal")
+	report("WAL of a drop, the writers' included", fmt.Sprintf("%.1f MB", own/1e6), dropPeer, megabytes(peer), fmt.Sprintf("%.2f%%", 100*own/peer), "1%")
+	report("slowest write during deletes", seconds(slices.Max(r.seconds["proven deletes wait"])), "", "", "", lockBudget.String())
+	report(fmt.Sprintf("plan of %d partitions", *rows/400), seconds(r.median("plan")), "", "", "", "2 s")
+}
+
+// BenchmarkBlocking drops 21 partitions, one with each command, and takes the application's slowest write during each.
+func BenchmarkBlocking(b *testing.B) {
+	r, w := newResults(), reference(*rows/2)
+	e := testenv.On(testenv.NewDatabase(b, postgres(b)), w.partitioned(21), "CREATE TABLE t_new PARTITION OF t FOR VALUES FROM ("+cutoff+") TO (MAXVALUE)")
+	w.fill(e.Database)
+	e.LockBudget = lockBudget.String()
+	e.Configure("{name: t, " + kept + "}").Start("run").AwaitLog("streaming")
+	e.Sync()
+	for range 21 {
+		r.add("wait", underWrites(b, e, "t", func() { e.Must(append(retain, "--limit", "1", "--yes")...) }))
+		e.Exec("DELETE FROM t WHERE id < 0")
 	}
-	own, peer := r.median("delete"), r.median("unarchived")
-	fmt.Fprintf(out, "proven delete\t%.2f s\tthe same with archive: false\t%.2f s\t%.2fx\t0.50x\n", own, peer, peer/own)
-	fmt.Fprintf(out, "plan of %d partitions\t%.2f s\t\t\t\t2 s\npeak memory\t%d MB\t\t\t\t300 MB\n\n", *rows/400, r.median("plan"), r.peak/1e6)
-	require.NoError(b, out.Flush())
+	require.Equal(b, "0", e.Value("SELECT count(*) FROM t"))
+	e.Must("audit", "t")
+	report("slowest write during a drop", "median "+seconds(r.median("wait")), "", "", "worst "+seconds(slices.Max(r.seconds["wait"])), "median 50 ms")
 }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -14,6 +15,8 @@ type workload struct {
 	// row is the values of row number g.
 	row       string
 	rows, per int // in all, and in each transaction
+	// key is the type of id and id its value, if it is not the row's number.
+	key, id string
 }
 
 func reference(rows int) workload {
@@ -47,11 +50,38 @@ func large(rows int) workload {
 	}
 }
 
-func (w workload) create() string { return "CREATE TABLE t (id bigint PRIMARY KEY, " + w.columns + ")" }
+// rekeyed returns the reference table, and its like with other keys and with documents.
+func rekeyed(rows int) []workload {
+	like := func(name, key, id string) workload {
+		w := reference(rows)
+		w.name, w.key, w.id = name, key, id
+		return w
+	}
+	documents := workload{name: "jsonb", rows: rows, per: 1000, columns: "doc jsonb",
+		row: "jsonb_build_object('user', md5(g::text), 'tags', jsonb_build_array(g % 7, 'x' || g % 100), 'price', g / 100.0, 'geo', jsonb_build_object('lat', g % 90))"}
+	return []workload{reference(rows), like("text keys", "text PRIMARY KEY", "'order-' || g * 7919 % 10000019"), like("random UUID keys", "uuid PRIMARY KEY", "md5(g::text)::uuid"),
+		like("keyless", "bigint", "g"), documents}
+}
+
+func (w workload) create() string {
+	sql := "CREATE TABLE t (id " + cmp.Or(w.key, "bigint PRIMARY KEY") + ", " + w.columns + ")"
+	if !strings.Contains(sql, "PRIMARY KEY") {
+		sql += "; ALTER TABLE t REPLICA IDENTITY FULL"
+	}
+	return sql
+}
+
+// partitioned creates the reference table in equal ranges of time.
+func (w workload) partitioned(count int) string {
+	return fmt.Sprintf(`CREATE TABLE t (id bigint, %s, PRIMARY KEY (id, at)) PARTITION BY RANGE (at);
+		DO $$ DECLARE first timestamptz := '2026-01-01'; step interval := %d * interval '1 second'; BEGIN FOR n IN 1..%d LOOP
+			EXECUTE format('CREATE TABLE t_%%s PARTITION OF t FOR VALUES FROM (%%L) TO (%%L)', n, first + (n - 1) * step, first + n * step);
+		END LOOP; END $$`, w.columns, w.rows/count+1, count)
+}
 
 // fill inserts the rows, and leaves the table as one that has been in use for a while.
 func (w workload) fill(db *testenv.Database) {
-	db.Exec(w.inBatches("INSERT INTO t SELECT g, "+w.row+" FROM generate_series(low::bigint, high) g"), "VACUUM ANALYZE t", "CHECKPOINT")
+	db.Exec(w.inBatches("INSERT INTO t SELECT "+cmp.Or(w.id, "g")+", "+w.row+" FROM generate_series(low::bigint, high) g"), "VACUUM ANALYZE t", "CHECKPOINT")
 }
 
 // inBatches runs a statement for each transaction's worth of ids, from low to high.

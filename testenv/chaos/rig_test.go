@@ -70,7 +70,7 @@ func newRig(t *testing.T, layout layout) *rig {
 	var err error
 	r.disks[clickHouse] = newDisk(t, t.TempDir())
 	r.engineDir = r.disks[clickHouse].dir
-	r.engine, err = embedded.Start(t.Context(), r.engineDir)
+	r.engine, err = embedded.Start(t.Context(), r.engineDir, embedded.Readers{})
 	require.NoError(t, err)
 	t.Cleanup(r.engine.Close)
 

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -172,4 +173,37 @@ func TestArchiveKeepEndsTheLifeOfRetiredRows(t *testing.T) {
 		e.Must("audit", table)
 	}
 	e.Must("verify")
+}
+
+func TestHoldsAndErasureOutlastAlterations(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, people, `INSERT INTO person SELECT i, '2020-01-01', 'mail' || i FROM generate_series(1, 3) i;
+		INSERT INTO purchase SELECT i, '2020-01-05', i, 'secret' || i FROM generate_series(1, 3) i`).Configure("{name: person, history: 1 s}", "{name: purchase, retention: {keep: 1 month}}")
+	running(e)
+	e.Must(append(retainJanuary, "--yes")...)
+	e.Exec("DELETE FROM person WHERE id = 1")
+	testenv.Eventually(t, "the parent to be cleared", func() bool {
+		e.Must("prune", "--execute")
+		return e.Read("SELECT count() FROM person__history WHERE id = 1") == "0"
+	})
+	says(t, e.Expect(3, "erase", "person", "--where", "email = 'mail1'", "--execute"), "name the parent by its key")
+	e.Must("backup", "--to", "vault")
+	pieces, err := filepath.Glob(filepath.Join(e.Dir, "vault", "rows_2-*"))
+	require.NoError(t, err)
+	leftover := filepath.Join(e.Dir, "vault", ".unfinished-"+filepath.Base(pieces[0])+"-1")
+	require.NoError(t, os.Link(pieces[0], leftover))
+	e.Must("erase", "person", "--where", "id = 1", "--execute")
+	require.Equal(t, "2\n3", e.Read("SELECT id FROM purchase ORDER BY id"))
+	e.Must("backup", "--to", "vault")
+	require.NoFileExists(t, leftover)
+	require.NoFileExists(t, pieces[0])
+
+	e.Must("hold", "add", "person", "--where", "email = 'mail2'", "--name", "case")
+	e.Exec("DELETE FROM person; ALTER TABLE purchase DROP CONSTRAINT purchase_person_fkey")
+	says(t, e.Expect(3, "erase", "purchase", "--where", "id = 2", "--execute"), "under a hold")
+	says(t, e.Expect(3, "erase", "person", "--where", "id = 3", "--execute"), "foreign key was dropped")
+	e.Exec("ALTER TABLE person RENAME email TO old; ALTER TABLE person ADD email text")
+	e.Sync()
+	says(t, e.Expect(1, "erase", "person", "--where", "id = 2", "--execute"), "its column email is now old")
+	require.Equal(t, "2\n3", e.Read("SELECT id FROM purchase ORDER BY id"))
 }

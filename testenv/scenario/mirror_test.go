@@ -55,7 +55,7 @@ func TestHistoryAndThePast(t *testing.T) {
 	require.Equal(t, "1\tb", e.Read("SELECT * FROM t__as_of(lsn = "+e.Read("SELECT _lsn FROM t__history WHERE v = 'b'")+")"))
 	_, err := e.TryRead("SELECT * FROM t__as_of(lsn = '" + tooEarly + "')")
 	require.ErrorContains(t, err, "as it stood then")
-	require.Equal(t, "t\nt__as_of\nt__at\nt__history", e.Read("SHOW TABLES"))
+	require.Equal(t, "t\nt__as_of\nt__at\nt__changes\nt__history\nt__net_changes\nt__versions", e.Read("SHOW TABLES"))
 }
 
 func TestOnDeleteKeep(t *testing.T) {
@@ -116,7 +116,7 @@ func TestTheArchiveSyncsToDisk(t *testing.T) {
 	t.Parallel()
 	e := testenv.New(t, ev).Configure("ev")
 	e.Sync()
-	require.Equal(t, "endings\t1\nrows_1\t1\nstate\t1", e.Read(`
+	require.Equal(t, "endings\t1\nerased\t1\njournal\t1\nnotes\t1\nrows_1\t1\nstate\t1", e.Read(`
 		SELECT name, engine_full LIKE '%fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1%'
 		FROM system.tables WHERE database = '`+e.Store()+`' AND engine != 'View' ORDER BY name`))
 }

@@ -77,7 +77,7 @@ func TestTheSettingsBehindDurability(t *testing.T) {
 	e := shared(t, embeddedRelay, keyed).Configure("t")
 	running(e)
 	for _, setting := range []string{"fsync_after_insert", "fsync_part_directory", "min_rows_to_fsync_after_merge"} {
-		require.Equal(t, "['endings','rows_1','state']", e.Admin(fmt.Sprintf(
+		require.Equal(t, "['endings','erased','journal','notes','rows_1','state']", e.Admin(fmt.Sprintf(
 			"SELECT arraySort(groupArray(name)) FROM system.tables WHERE database = '%s' AND match(engine_full, '%s = 1\\\\b')", e.Store(), setting)))
 	}
 	address, err := os.ReadFile(filepath.Join(e.Dir, "pgsilt-data", "relay", "address"))

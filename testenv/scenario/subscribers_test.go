@@ -251,3 +251,23 @@ func TestConflictsAtTheReplica(t *testing.T) {
 	says(t, e.Expect(1, "replicate", "--once", "--to", filled.URL), "that replicate did not put there")
 	require.Equal(t, "9\tprecious", filled.Value("TABLE t"))
 }
+
+func TestAReplicaFollowsNewLabelsAndRowsRestoredIntoNewColumns(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, ev, evRows, `CREATE TYPE mood AS ENUM ('a'); CREATE TABLE k (day date, m mood); ALTER TABLE k REPLICA IDENTITY FULL;
+		INSERT INTO k VALUES ('2020-01-05', 'a'), ('2020-01-05', 'a')`).Configure(evKept, "{name: k, retention: {keep: 1 month, by: day}}")
+	target := testenv.NewDatabase(t, nil)
+	replicate := []string{"replicate", "--to", target.URL, "--once", "--on-conflict", "stop"}
+	running(e)
+	e.Must(append(retainJanuary, "--yes")...)
+	e.Must(replicate...)
+	e.Exec("ALTER TABLE k ADD n int DEFAULT 7; ALTER TABLE ev ADD n int DEFAULT 7")
+	e.Must(replicate...)
+	e.Must("restore", "k", "--where", "true", "--execute")
+	e.Must("restore", "ev", "--partition", "ev_jan", "--execute")
+	e.Exec("ALTER TYPE mood ADD VALUE 'b'", "INSERT INTO k VALUES ('2021-01-01', 'b')")
+	e.Must(replicate...)
+	for _, sql := range []string{"SELECT * FROM k ORDER BY 1", "SELECT * FROM ev ORDER BY 1"} {
+		require.Equal(t, e.Value(sql), target.Value(sql))
+	}
+}

@@ -1,0 +1,79 @@
+package scenario
+
+import (
+	"bytes"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pgsilt/pgsilt/internal/embedded"
+	"github.com/pgsilt/pgsilt/testenv"
+)
+
+// onEngine makes a pipeline on a ClickHouse of its own, with more settings.
+func onEngine(t *testing.T, settings string) *testenv.Env {
+	dir := t.TempDir()
+	more := filepath.Join(dir, "clickhouse", "config.d")
+	require.NoError(t, os.MkdirAll(more, 0o700))
+	require.NoError(t, os.WriteFile(filepath.Join(more, "test.xml"), []byte("<clickhouse>"+settings+"</clickhouse>"), 0o600))
+	server, err := embedded.Start(t.Context(), dir, embedded.Readers{})
+	require.NoError(t, err)
+	t.Cleanup(server.Close)
+	e := testenv.Between(testenv.NewDatabase(t, nil), server.Access)
+	e.Exec(ev, evRows)
+	return e
+}
+
+func TestOldPartsMoveToS3(t *testing.T) {
+	t.Parallel()
+	s3 := testenv.NewS3(t)
+	e := onEngine(t, fmt.Sprintf(`<storage_configuration>
+		<disks><far><type>s3</type><endpoint>%s/vault/parts/</endpoint><access_key_id>tester</access_key_id><secret_access_key>%s</secret_access_key><region>us-east-1</region></far></disks>
+		<policies><tiered><volumes><default><disk>default</disk></default><cold><disk>far</disk></cold></volumes></tiered></policies></storage_configuration>`, s3.Endpoint, s3.Secret))
+	says(t, e.ConfigureWith("storage_policy: tierd", evKept).Start("check").Wait(), "no storage policy tierd")
+	e.Configure(evKept).Sync()
+	e.ConfigureWith("storage_policy: {name: tiered, after: 1s}", evKept).Sync()
+	testenv.Eventually(t, "the part to move", func() bool {
+		return e.Admin("SELECT DISTINCT disk_name FROM system.parts WHERE active AND table = 'rows_1'") == "far"
+	})
+	require.DirExists(t, filepath.Join(s3.Dir, "parts"))
+	all := e.Value(allOfEv)
+	e.Must(append(retainJanuary, "--yes")...)
+	require.False(t, exists(e, "ev_jan"))
+	require.Equal(t, all, e.Read(allOfEv))
+}
+
+// The embedded engine has no port for other replicas, so its replicated tables stay read-only. That is a cluster with no quorum.
+func TestAClusterThatTakesNoWritesLetsNothingGo(t *testing.T) {
+	t.Parallel()
+	dir, port := t.TempDir(), testenv.FreePort(t)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "zoo.cfg"),
+		fmt.Appendf(nil, "dataDir=%s\nclientPort=%d\nclientPortAddress=127.0.0.1\nadmin.enableServer=false\nforceSync=no\npreAllocSize=256\n", dir, port), 0o600))
+	keeper := exec.CommandContext(t.Context(), "java", "-Xmx200m", "-cp", "/usr/share/java/zookeeper.jar", "org.apache.zookeeper.server.ZooKeeperServerMain", filepath.Join(dir, "zoo.cfg"))
+	keeper.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	require.NoError(t, keeper.Start())
+	t.Cleanup(func() { _ = keeper.Wait() }) // the context has killed it
+	e := onEngine(t, fmt.Sprintf(`<zookeeper><node><host>127.0.0.1</host><port>%d</port></node></zookeeper><macros><replica>one</replica></macros>
+		<remote_servers><main><shard><replica><host>127.0.0.1</host><port>%[1]d</port></replica></shard></main></remote_servers>`, port))
+	testenv.Eventually(t, "ZooKeeper", func() bool {
+		conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", port))
+		return err == nil && conn.Close() == nil
+	})
+	says(t, e.ConfigureWith("cluster: other", evKept).Start("check").Wait(), "no cluster other")
+	e.ConfigureWith("cluster: main", evKept).Must("check")
+	p := e.Start(append(retainJanuary, "--yes")...)
+	testenv.Eventually(t, "the tables to be registered", func() bool {
+		log, _ := os.ReadFile(filepath.Join(dir, "version-2", "log.1")) // it comes with the first session
+		return bytes.Contains(log, []byte("/clickhouse/pgsilt/main/"+e.Store()+"/state/replicas/one"))
+	})
+	require.Equal(t, "ReplicatedReplacingMergeTree", e.Admin("SELECT DISTINCT engine FROM system.tables WHERE engine != 'View' AND database = '"+e.Store()+"'"))
+	require.NotZero(t, p.Wait().Code)
+	require.True(t, exists(e, "ev_jan"))
+	says(t, e.Configure(evKept).Start("check").Wait(), "with no quorum")
+}
