@@ -59,6 +59,7 @@ steps(n, why, statement) AS (
 	UNION SELECT 6, 'To reach the tables, and for restore to make a partition again.', format('GRANT USAGE, CREATE ON SCHEMA %I TO %I;', nspname, owner) FROM names, own
 	UNION SELECT 7, 'A superuser owns these, and pgsilt should not be given that role. Their later partitions need this owner too.',
 		format('CREATE ROLE %I;', holder) FROM names, own WHERE rolsuper AND NOT EXISTS (SELECT FROM pg_roles WHERE rolname = holder)
+	UNION SELECT 7.5, 'Foreign keys are checked as the owner, so without this the application could not write.', format('GRANT USAGE ON SCHEMA %I TO %I;', nspname, holder) FROM names, own WHERE rolsuper
 	UNION SELECT 8, 'They change their owner.', format('ALTER TABLE %I.%I OWNER TO %I;', nspname, relname, holder) FROM names, own WHERE rolsuper
 	UNION SELECT 9, 'Only an owner may publish, truncate and drop a table.', format('GRANT %I TO %I;', CASE WHEN rolsuper THEN holder ELSE rolname END, owner)
 		FROM names, own WHERE rolsuper OR rolname <> owner

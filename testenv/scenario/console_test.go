@@ -106,7 +106,7 @@ func TestTheConsoleInChromium(t *testing.T) {
 	do(chromedp.SendKeys(chromedp.CSS("#keep"), "x"))
 	shows("", "keep cannot be")
 	visit("")
-	shows("overview", "public.customers")
+	shows("overview", "mirrored")
 	require.Nil(t, fault.Load())
 	do(press("Sign out"), chromedp.WaitVisible(chromedp.CSS("input[name=token]")))
 }

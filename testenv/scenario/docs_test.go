@@ -58,7 +58,7 @@ func TestTheDocsCommands(t *testing.T) {
 			t.Parallel()
 			p := newPage(t, filepath.Base(path), text)
 			for _, block := range fenced.FindAllStringSubmatch(text, -1) {
-				if block[1] == "yaml" && strings.HasPrefix(block[2], "source:") {
+				if p.apart && strings.HasPrefix(block[2], "source:") {
 					require.NoError(t, os.WriteFile(filepath.Join(p.Dir, "pgsilt.yaml"), []byte(p.places.Replace(block[2])), 0o600))
 				}
 				for line := range strings.Lines(block[2]) {
@@ -79,7 +79,7 @@ type page struct {
 }
 
 func newPage(t *testing.T, name, text string) *page {
-	if strings.Contains(text, "\nsource: ") { // its config has the default name, so it needs a server of its own
+	if strings.Contains(text, "\nsource: ") && name != "relay.md" { // its config has the default name, so it needs a server of its own
 		e := alone(t, "", manual)
 		return &page{Env: e, places: strings.NewReplacer("postgres://archiver@db/shop", e.URL), apart: true}
 	}
@@ -154,7 +154,7 @@ func TestTheDocsAreCurrent(t *testing.T) {
 			require.FileExists(t, filepath.Join(filepath.Dir(path), link[1]), path)
 		}
 		for _, block := range fenced.FindAllStringSubmatch(text, -1) {
-			if yaml := regexp.MustCompile(`\$\{\w+}`).ReplaceAllString(block[2], "a-secret-of-some-length"); block[1] == "yaml" && !strings.HasPrefix(yaml, "scrape_configs") {
+			if yaml := regexp.MustCompile(`\$\{(\w+)}`).ReplaceAllString(block[2], "a-long-secret-for-$1"); block[1] == "yaml" && !strings.HasPrefix(yaml, "scrape_configs") {
 				for key, value := range map[string]string{"source:": " postgres://db/shop\n", "tables:": " [orders]\n"} {
 					if !strings.Contains("\n"+yaml, "\n"+key) {
 						yaml += key + value

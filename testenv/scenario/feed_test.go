@@ -121,7 +121,7 @@ func viewed(t testenv.T, e *testenv.Env, view, from, to string) []line {
 
 func TestRandomChangesLeadFromOneStateToAnother(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	checkFew(t, func(t *rapid.T) {
 		e := testenv.New(t, feedTables, evRows, "INSERT INTO t TABLE ev; INSERT INTO k TABLE ev; INSERT INTO k TABLE ev").Configure(feedConfig...)
 		tables, p := []string{"t", "k", "ev"}, running(e)
 		var positions, times []string

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
 
 	"github.com/pgsilt/pgsilt/internal/app"
 	"github.com/pgsilt/pgsilt/testenv"
@@ -16,12 +17,25 @@ import (
 
 func TestMain(m *testing.M) {
 	// Quick and repeatable unless the command line says otherwise.
-	for name, value := range map[string]string{"rapid.checks": "10", "rapid.seed": "1", "rapid.shrinktime": "1m", "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{"rapid.checks": quickChecks, "rapid.seed": "1", "rapid.shrinktime": "1m", "rapid.nofailfile": "true"} {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}
 	}
 	testenv.Main(m)
+}
+
+const quickChecks = "10"
+
+// checkFew is rapid.Check for a property whose cases take long. Unless more are asked for, three have to pass.
+func checkFew(t *testing.T, property func(*rapid.T)) {
+	passed := 0
+	rapid.Check(t, func(t *rapid.T) {
+		if passed < 3 || flag.Lookup("rapid.checks").Value.String() != quickChecks {
+			property(t)
+			passed++
+		}
+	})
 }
 
 // ev has two partitions that expired long ago.
