@@ -1681,7 +1681,7 @@ paths:
         - description: Let a table's first run remove over half of its rows.
           explode: false
           in: query
-          name: confirm
+          name: "yes"
           schema:
             description: Let a table's first run remove over half of its rows.
             type: boolean
@@ -1852,7 +1852,7 @@ paths:
         - description: Let a table's first run remove over half of its rows.
           explode: false
           in: query
-          name: confirm
+          name: "yes"
           schema:
             description: Let a table's first run remove over half of its rows.
             type: boolean

@@ -74,12 +74,17 @@ func (c *cli) reload(ctx context.Context, old *config.Config, role app.Role, ser
 		return nil, problem.Usage("name, data_dir, and where and how it listens cannot change while it runs", "restart pgsilt")
 	}
 	next := &app.App{Config: loaded, Progress: c.display, Patience: c.wait}
-	if err = next.ReadyFor(ctx, role); err == nil && server != nil {
-		err = server.Reload(loaded)
+	if server != nil { // first, so that a token can be revoked while a database is down
+		if err := server.Secure(loaded); err != nil {
+			return nil, err
+		}
 	}
-	if err != nil {
+	if err := next.ReadyFor(ctx, role); err != nil {
 		next.Close()
 		return nil, err
+	}
+	if server != nil {
+		server.Use(loaded)
 	}
 	return next, nil
 }

@@ -137,7 +137,9 @@ func (r router) events() {
 				now := map[int64]string{}
 				for _, t := range slices.Backward(tasks) {
 					if now[t.ID] = fmt.Sprint(t.State, t.Rows); now[t.ID] != sent[t.ID] && err == nil {
-						err = send.Data(*t)
+						own := *t
+						r.server.withhold(ctx, &own)
+						err = send.Data(own)
 					}
 				}
 				if sent = now; err != nil {

@@ -12,7 +12,7 @@ import (
 
 // Confirmation is the answer to the question that a table's first run asks if it would remove over half of it.
 type Confirmation struct {
-	Confirm bool `query:"confirm" doc:"Let a table's first run remove over half of its rows."`
+	Confirm bool `query:"yes" doc:"Let a table's first run remove over half of its rows."`
 }
 
 func (c Confirmation) answer(string) bool { return c.Confirm }

@@ -33,6 +33,9 @@ func (s *Server) handler() http.Handler {
 	mux.HandleFunc("GET "+signInPath, func(w http.ResponseWriter, _ *http.Request) { console.SignIn(w, http.StatusOK) })
 	mux.HandleFunc("POST "+signInPath, s.signIn)
 	mux.Handle("GET /metrics", s.metrics())
+	mux.HandleFunc("GET /api/", func(w http.ResponseWriter, _ *http.Request) {
+		refuse(w, http.StatusNotFound, "there is no such route; see /api/openapi.yaml")
+	})
 	mux.Handle("GET /", console.Files())
 	return s.protect(mux)
 }
@@ -77,7 +80,7 @@ func schemaName(t reflect.Type, hint string) string {
 func operation(route, summary string) huma.Operation {
 	method, at, _ := strings.Cut(route, " ")
 	id := strings.ToLower(method) + strings.NewReplacer("/", "-", "{", "", "}", "").Replace(at)
-	return huma.Operation{OperationID: id, Method: method, Path: "/api" + at, Summary: summary, MaxBodyBytes: maxBody}
+	return huma.Operation{OperationID: id, Method: method, Path: "/api" + at, Summary: summary, MaxBodyBytes: maxBody, RejectUnknownQueryParameters: true}
 }
 
 type reply[R any] struct{ Body R }
@@ -93,6 +96,7 @@ func add[I, R any](r router, route, summary string, work func(context.Context, *
 			working = r.server.lifetime
 		}
 		result, err := using(ctx, r.server, func(a *app.App) (R, error) { return work(working, a, input) })
+		r.server.withhold(ctx, result)
 		return &reply[R]{result}, failure(err)
 	})
 }

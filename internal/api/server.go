@@ -52,7 +52,8 @@ func Start(ctx context.Context, c *config.Config, capturing bool) (s *Server, st
 	s = &Server{lifetime: ctx, working: make(chan struct{}, maxWorking)}
 	s.watch.capturing = capturing
 	var listener net.Listener
-	if err = s.Reload(c); err == nil {
+	s.Use(c)
+	if err = s.Secure(c); err == nil {
 		if listener, err = net.Listen("tcp", c.Listen.Address); err != nil {
 			err = problem.New(err.Error(), "stop what has that port, or set another under listen")
 		}
@@ -80,8 +81,11 @@ func Start(ctx context.Context, c *config.Config, capturing bool) (s *Server, st
 	}, nil
 }
 
-// Reload takes in a config's tables, tokens and certificate.
-func (s *Server) Reload(c *config.Config) error {
+// Use takes in a config's tables.
+func (s *Server) Use(c *config.Config) { s.config.Store(c) }
+
+// Secure takes in a config's tokens and certificate.
+func (s *Server) Secure(c *config.Config) error {
 	tokens, err := TokensOf(c)
 	if err != nil {
 		return err
@@ -94,7 +98,6 @@ func (s *Server) Reload(c *config.Config) error {
 		s.cert.Store(&cert)
 	}
 	s.guard.Store(&guard{tokens})
-	s.config.Store(c)
 	return nil
 }
 
@@ -124,7 +127,8 @@ func failure(err error) error {
 		return huma.Error403Forbidden(err.Error())
 	case errors.Is(err, feed.ErrResync):
 		return huma.Error410Gone(problem.Text(err))
-	case isProblem && p.Usage:
+	case isProblem && p.Outage:
+	case isProblem && p.Usage || pg.Is(err, "25006"): // SQL that would write
 		return huma.Error400BadRequest(problem.Text(err))
 	case isProblem || pg.Busy(err) || errors.Is(err, task.ErrCancelled) || errors.Is(err, lease.ErrGone):
 		return huma.Error409Conflict(problem.Text(err))

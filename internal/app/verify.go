@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/pgsilt/pgsilt/internal/catalog"
@@ -68,6 +69,9 @@ func (a *App) Verify(ctx context.Context, names []string, repair bool) (_ []*Ver
 	}
 	v := &verifier{running: r}
 	defer v.release()
+	if err := v.skim(ctx, tables); err != nil {
+		return nil, err
+	}
 	results := make([]*Verified, len(tables))
 	for i, t := range tables {
 		if results[i], err = v.table(ctx, t, repair); err != nil {
@@ -86,6 +90,32 @@ func (a *App) Verify(ctx context.Context, names []string, repair bool) (_ []*Ver
 type verifier struct {
 	*running
 	moment *proof.Moment
+	// equal has the rows of the relations that need no closer look.
+	equal map[schema.OID]uint64
+}
+
+// skim compares the small relations in bulk.
+func (v *verifier) skim(ctx context.Context, tables []*catalog.Table) error {
+	var oids []schema.OID
+	for _, t := range tables {
+		for _, leaf := range t.Leaves {
+			oids = append(oids, leaf.OID)
+		}
+	}
+	v.equal = map[schema.OID]uint64{}
+	for some := range slices.Chunk(oids, 1000) {
+		if err := v.renew(ctx); err != nil {
+			return err
+		}
+		equal, err := v.moment.Agreeing(ctx, v.moment.State.Catalog.Where(func(s *schema.Segment) bool {
+			return s.Open() && s.State != schema.Blocked && !s.Due() && slices.Contains(some, s.OID)
+		}))
+		if err != nil {
+			return err
+		}
+		maps.Copy(v.equal, equal)
+	}
+	return nil
 }
 
 func (v *verifier) release() {
@@ -157,6 +187,10 @@ func (v *verifier) relations(ctx context.Context, result *Verified, oids []schem
 }
 
 func (v *verifier) relation(ctx context.Context, result *Verified, oid schema.OID) error {
+	if rows, equal := v.equal[oid]; equal {
+		result.Rows += rows
+		return nil
+	}
 	if err := v.renew(ctx); err != nil {
 		return err
 	}

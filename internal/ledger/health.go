@@ -90,7 +90,7 @@ const (
 
 // SetPaused pauses, or with "" resumes.
 func SetPaused(ctx context.Context, q pg.Querier, name string, what Pause) error {
-	_, err := q.Exec(ctx, `UPDATE pgsilt.pipelines SET paused = $2 WHERE name = $1`, name, what)
+	_, err := q.Exec(ctx, `UPDATE pgsilt.pipelines SET paused = $2 WHERE name = $1 AND ($2 = '' OR paused <> $3)`, name, what, PauseMirroring) // only resume ends that
 	return err
 }
 

@@ -125,7 +125,7 @@ func open(ctx context.Context, url string, budget time.Duration, workers int, mo
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil || strings.HasPrefix(url, "jdbc:") { // its text may quote the password
 		return nil, problem.Usage("the PostgreSQL address cannot be read, or names a certificate file that cannot",
-			"write it as postgres://user:password@host:5432/database, with @ : / ? # % in the password percent-encoded")
+			"write it as postgres://user:password@host:5432/database, with postgres in lower case, and @ : / ? # % in the password percent-encoded")
 	}
 	db := &DB{Budget: budget, config: config.ConnConfig}
 	maps.DeleteFunc(db.config.RuntimeParams, func(name, _ string) bool { return pinned[strings.ToLower(name)] != "" })
@@ -244,8 +244,8 @@ func backendOf(ctx context.Context, conn *pgx.Conn) (pid uint32, err error) {
 func (db *DB) explain(err error) error {
 	var server *pgconn.PgError
 	if !errors.As(err, &server) {
-		return problem.New(fmt.Sprintf("cannot reach PostgreSQL at %s: %v", db, errors.Unwrap(err)),
-			"check the host, the port and sslmode, and that the server is running")
+		return &problem.Problem{Outage: true, Cause: fmt.Sprintf("cannot reach PostgreSQL at %s: %v", db, errors.Unwrap(err)),
+			Fix: "check the host, the port and sslmode, and that the server is running"}
 	}
 	cause := fmt.Sprintf("PostgreSQL at %s refuses: %s", db, server.Message)
 	switch server.Code {

@@ -52,6 +52,9 @@ func (s *Snapshot) Scan(ctx context.Context, oid uint32, expressions []string, w
 	return scan, nil
 }
 
+// Small reports whether the table is too small to be split.
+func (s *Scan) Small() bool { return s.Bytes < smallestRange }
+
 // Read passes each row of one range to row, as CopyOut does. It stops with a
 // BusyError if the application starts to wait for it.
 func (s *Scan) Read(ctx context.Context, part int, row func(tuple []byte) error) error {

@@ -10,6 +10,7 @@ import (
 	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/config"
 	"github.com/pgsilt/pgsilt/internal/pg"
+	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
 
@@ -30,6 +31,11 @@ func Grants(ctx context.Context, db *pg.DB, c *config.Config, role string) (stri
 			}
 		}
 	}
+	var risky string
+	if err := db.QueryRow(ctx, cascadingSQL, oids).Scan(&risky); risky != "" || err != nil {
+		return "", cmp.Or[error](err, problem.New("a superuser owns "+risky+", and cascades run its triggers as the owner, so another owner could break the application",
+			"give it to an ordinary role that may do all that its triggers do, and run this again"))
+	}
 	reader, owner := cmp.Or(role, db.Config().ConnConfig.User), db.Owner().Config().ConnConfig.User
 	if db.Owner() == db {
 		owner = reader
@@ -38,6 +44,11 @@ func Grants(ctx context.Context, db *pg.DB, c *config.Config, role string) (stri
 	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	return strings.Join(lines, "\n") + "\n", err
 }
+
+const cascadingSQL = `
+SELECT coalesce(min(c.oid::regclass::text), '') FROM pg_class c JOIN pg_roles r ON r.oid = relowner
+WHERE c.oid = ANY ($1::oid[]) AND rolsuper AND EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)
+	AND EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f' AND (confdeltype NOT IN ('a', 'r') OR confupdtype NOT IN ('a', 'r')))`
 
 // Every name goes through %I, and into no comment.
 const grantsSQL = `
@@ -59,7 +70,7 @@ steps(n, why, statement) AS (
 	UNION SELECT 6, 'To reach the tables, and for restore to make a partition again.', format('GRANT USAGE, CREATE ON SCHEMA %I TO %I;', nspname, owner) FROM names, own
 	UNION SELECT 7, 'A superuser owns these, and pgsilt should not be given that role. Their later partitions need this owner too.',
 		format('CREATE ROLE %I;', holder) FROM names, own WHERE rolsuper AND NOT EXISTS (SELECT FROM pg_roles WHERE rolname = holder)
-	UNION SELECT 7.5, 'Foreign keys are checked as the owner, so without this the application could not write.', format('GRANT USAGE ON SCHEMA %I TO %I;', nspname, holder) FROM names, own WHERE rolsuper
+	UNION SELECT 7.5, 'Foreign keys are checked as the owner, so without this the application could not write, nor restore give it a partition.', format('GRANT USAGE, CREATE ON SCHEMA %I TO %I;', nspname, holder) FROM names, own WHERE rolsuper
 	UNION SELECT 8, 'They change their owner.', format('ALTER TABLE %I.%I OWNER TO %I;', nspname, relname, holder) FROM names, own WHERE rolsuper
 	UNION SELECT 9, 'Only an owner may publish, truncate and drop a table.', format('GRANT %I TO %I;', CASE WHEN rolsuper THEN holder ELSE rolname END, owner)
 		FROM names, own WHERE rolsuper OR rolname <> owner

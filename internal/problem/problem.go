@@ -13,6 +13,8 @@ type Problem struct {
 	Fix   string `json:"fix"`
 	// Usage marks a fault in the command line or the config.
 	Usage bool `json:"-"`
+	// Outage marks a server that does not answer.
+	Outage bool `json:"-"`
 }
 
 func (p *Problem) Error() string {

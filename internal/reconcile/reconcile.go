@@ -8,6 +8,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -58,7 +59,7 @@ func (e *SegmentError) Unwrap() error { return e.Err }
 // Small segments share a snapshot, up to these limits. A failure costs the group's work.
 const (
 	groupBytes    = 256 << 20
-	groupSegments = 200
+	groupSegments = 1000
 )
 
 // Next reconciles the first of the due segments, and as many more as fit in one group.
@@ -146,6 +147,12 @@ func (t *transaction) run(ctx context.Context) error {
 			}
 		}
 	}
+	if t.occupied, err = t.Sides.Archive.Occupied(ctx, slices.DeleteFunc(slices.Clone(segments), func(s *schema.Segment) bool { return s.Loaded || s.Layout == 0 })); err != nil {
+		return err
+	}
+	sending, stop := context.WithCancel(ctx)
+	defer stop()
+	t.writers.ctx = sending
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(t.Sides.Config.Copy.Workers)
 	for _, s := range slices.DeleteFunc(slices.Clone(segments), (*schema.Segment).Leaving) {
@@ -157,7 +164,10 @@ func (t *transaction) run(ctx context.Context) error {
 		})
 	}
 	t.done = segments
-	return group.Wait()
+	if err = group.Wait(); err != nil {
+		stop()
+	}
+	return cmp.Or(err, t.writers.close())
 }
 
 func (t *transaction) reconcile(ctx context.Context, s *schema.Segment, relation *catalog.Relation) error {
@@ -170,7 +180,7 @@ func (t *transaction) reconcile(ctx context.Context, s *schema.Segment, relation
 	}
 	began, verb, work := time.Now(), "repaired", t.mend
 	if !s.Loaded {
-		verb, work = "copied", t.load
+		verb, work = "copied", func(ctx context.Context, pair *proof.Pair) (uint64, error) { return t.load(ctx, pair, s.Revives == 0) }
 	}
 	rows, err := work(ctx, pair)
 	if err == nil && s.Revives != 0 {

@@ -7,15 +7,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
-	"github.com/pgsilt/pgsilt/internal/metrics"
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/proof"
 	"github.com/pgsilt/pgsilt/internal/schema"
-	"github.com/pgsilt/pgsilt/sink"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
 )
 
@@ -31,6 +27,9 @@ type transaction struct {
 	cut     clickhouse.Cut
 	seq     atomic.Uint64
 	done    []*schema.Segment
+	// occupied has the segments to be loaded that have any version already.
+	occupied map[schema.SegmentID]bool
+	writers  pool
 }
 
 // reserve returns the first of count positions in the transaction.
@@ -40,13 +39,20 @@ func (t *transaction) reserve(count uint64) change.Position {
 
 // load copies a segment that has never been copied, in one pass. The few rows
 // that the stream has brought already are cleared away first, and copied like the rest.
-func (t *transaction) load(ctx context.Context, pair *proof.Pair) (uint64, error) {
-	if err := t.Sides.Archive.Vacate(ctx, pair.Selection, t.reserve); err != nil {
-		return 0, err
+// With share, a small one's rows may wait to be sent with others'.
+func (t *transaction) load(ctx context.Context, pair *proof.Pair, share bool) (uint64, error) {
+	if t.occupied[pair.Segment] {
+		if err := t.Sides.Archive.Vacate(ctx, pair.Selection, t.reserve); err != nil {
+			return 0, err
+		}
 	}
 	var rows atomic.Uint64
+	copying := func(uint64) change.Op { return change.Copy }
 	err := pair.ReadSource(ctx, "copying", func(int) proof.Rows {
-		return t.writer(ctx, pair, &rows, func(uint64) change.Op { return change.Copy })
+		if share && pair.Scan.Small() {
+			return t.writers.take(t, pair, &rows, copying)
+		}
+		return t.writer(ctx, pair, &rows, copying)
 	})
 	return rows.Load(), err
 }
@@ -101,71 +107,3 @@ func (t *transaction) mend(ctx context.Context, pair *proof.Pair) (uint64, error
 	})
 	return rows.Load(), err
 }
-
-// blockSize is where a block is sent. Each writer fills one while it sends another.
-const blockSize = sink.MaxBatch * 3 / 4
-
-// writer appends rows to the transaction.
-type writer struct {
-	t    *transaction
-	send func(*sink.Block) error
-	// op says what to do with the row at an ordinal; zero skips it.
-	op      func(ordinal uint64) change.Op
-	ordinal uint64
-	written *atomic.Uint64
-
-	row            change.Row
-	values         [][]byte
-	reserved       uint64
-	filling, spare *sink.Block
-	sending        errgroup.Group
-}
-
-func (t *transaction) writer(ctx context.Context, pair *proof.Pair, written *atomic.Uint64, op func(uint64) change.Op) *writer {
-	return &writer{
-		t: t, op: op, written: written, send: func(b *sink.Block) error {
-			metrics.Stored(t.catalog.Table(b.Shape.Table).Name, metrics.Copy, b.Rows())
-			return t.Sides.Archive.Insert(ctx, b)
-		},
-		row: change.Row{Segment: pair.Segment, Shape: pair.Shape}, values: make([][]byte, len(pair.Shape.Columns)),
-		filling: sink.NewBlock(pair.Shape), spare: sink.NewBlock(pair.Shape),
-	}
-}
-
-func (w *writer) Row(tuple []byte) error {
-	op := w.op(w.ordinal)
-	if w.ordinal++; op == 0 {
-		return nil
-	}
-	if err := schema.SplitTuple(tuple, w.values); err != nil {
-		return err
-	}
-	return w.add(op, w.values)
-}
-
-func (w *writer) add(op change.Op, values [][]byte) error {
-	if w.row.Seq++; w.reserved == 0 {
-		w.reserved = 1 << 16
-		w.row.Position = w.t.reserve(w.reserved)
-	}
-	w.reserved--
-	w.row.Op, w.row.Values = op, values
-	if w.filling.Append(w.t.cut.Bounds.Epoch(), &w.row); w.filling.Size < blockSize {
-		return nil
-	}
-	return w.flush()
-}
-
-func (w *writer) flush() error {
-	if err := w.sending.Wait(); err != nil {
-		return err
-	}
-	full := w.filling
-	w.filling, w.spare = w.spare, full
-	w.filling.Reset()
-	w.written.Add(uint64(full.Rows()))
-	w.sending.Go(func() error { return w.send(full) })
-	return nil
-}
-
-func (w *writer) Close() error { return cmp.Or(w.flush(), w.sending.Wait()) }

@@ -191,6 +191,47 @@ func (a *Archive) Counts(ctx context.Context, c *schema.Catalog, segments []*sch
 	return counts, nil
 }
 
+// Occupied returns those of the segments that have any version, whether or not it counts.
+func (a *Archive) Occupied(ctx context.Context, segments []*schema.Segment) (map[schema.SegmentID]bool, error) {
+	byLayout, occupied := map[schema.LayoutID][]schema.SegmentID{}, map[schema.SegmentID]bool{}
+	for _, s := range segments {
+		byLayout[s.Layout] = append(byLayout[s.Layout], s.ID)
+	}
+	for layout, ids := range byLayout {
+		var found proto.ColUInt32
+		err := a.t.scan(ctx, fmt.Sprintf("SELECT DISTINCT _segment FROM %s WHERE _segment IN %s", a.stored(rowsTable(layout)), array(ids)), proto.Results{{Data: &found}}, func() error {
+			for _, id := range found {
+				occupied[schema.SegmentID(id)] = true
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, plain(err)
+		}
+	}
+	return occupied, nil
+}
+
+// Sums is Sum for each of several segments of one shape, in one query.
+func (a *Archive) Sums(ctx context.Context, shape *schema.Shape, segments []schema.SegmentID, cut Cut) (map[schema.SegmentID]digest.Sum, error) {
+	var (
+		owners proto.ColUInt32
+		tuple  []byte
+	)
+	block, sums := codec.NewBlock(shape), map[schema.SegmentID]digest.Sum{}
+	sql := a.newest(layoutOf(shape), "_segment, "+names(block.Columns()), cut.of(segments...), reading{})
+	err := a.t.scan(ctx, sql, append(proto.Results{{Data: &owners}}, results(block.Columns())...), func() (err error) {
+		for row := 0; row < block.Rows() && err == nil; row++ {
+			tuple, err = block.AppendTuple(tuple[:0], row)
+			sum := sums[schema.SegmentID(owners[row])]
+			sum.Add(digest.Of(xxh3.Hash128(tuple)))
+			sums[schema.SegmentID(owners[row])] = sum
+		}
+		return err
+	})
+	return sums, plain(err)
+}
+
 // Unseen counts the segment's versions within the cut's bounds that its snapshot does not see.
 func (a *Archive) Unseen(ctx context.Context, s Selection) (uint64, error) {
 	return a.number(ctx, a.versions(s, "count()", s.Cut.unseen()))

@@ -58,9 +58,9 @@ func (c Cut) unseen() string {
 	return fmt.Sprintf("_epoch >= %d AND (_xid >= %d OR has(%s, _xid) OR (_xid = 0 AND _lsn >= %d))", c.Since, s.Xmax, array(s.Running), s.LSN)
 }
 
-// of is the condition for one segment's versions.
-func (c Cut) of(segment schema.SegmentID) string {
-	where := fmt.Sprintf("_segment = %d AND %s", segment, c.all())
+// of is the condition for some segments' versions.
+func (c Cut) of(segments ...schema.SegmentID) string {
+	where := fmt.Sprintf("_segment IN %s AND %s", array(segments), c.all())
 	if c.Snapshot != nil {
 		where += " AND NOT (" + c.unseen() + ")"
 	}
@@ -156,7 +156,7 @@ func (a *Archive) newest(layout *schema.Layout, columns, where string, r reading
 	default:
 		changed = trigger
 	}
-	wanted := "(_epoch, _lsn, _seq) >= (ifNull(_first_epoch, 0), ifNull(_first_lsn, 0), ifNull(_first_seq, 0))"
+	wanted := "(ifNull(_first, 0) = 0 OR " + position + " >= _first)" // the first test spares most rows the wide arithmetic
 	isKept := "arrayExists(span -> span.1 <= " + position + " AND " + position + " < span.2, _spans)"
 	if r.kept != nil {
 		more, wanted = more+r.spans(multiset), isKept
@@ -165,8 +165,7 @@ func (a *Archive) newest(layout *schema.Layout, columns, where string, r reading
 	}
 	return fmt.Sprintf(`SELECT %s FROM (SELECT * FROM %s WHERE %s AND %s) AS version
 		LEFT ANY JOIN (
-			SELECT %s, %s AS _first, toUInt32(bitShiftRight(_first, 104)) AS _first_epoch, toUInt64(bitShiftRight(_first, 40)) AS _first_lsn,
-				bitAnd(toUInt64(_first), 0xFFFFFFFFFF) AS _first_seq%s
+			SELECT %s, %s AS _first%s
 			FROM %[2]s WHERE %[8]s AND %[4]s GROUP BY %[5]s
 		) AS changed USING (%[5]s) WHERE %[9]s`,
 		columns, table, isRow, where, key, first, more, changed, wanted)

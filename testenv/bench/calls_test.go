@@ -12,7 +12,7 @@ import (
 func BenchmarkCalls(b *testing.B) {
 	r, sizes := newResults(), []int{1000, *rows / 2}
 	calls := []string{
-		"check", "status", "run --once", "position", "tasks", "lease list", "query SELECT(1)FROM(t)LIMIT(1)", "retain", "audit t", "erase t --where id=5", "prune",
+		"check", "status", "run --once", "position", "tasks", "lease list", "query SELECT/**/count()FROM/**/t", "retain", "audit t", "erase t --where id=5", "prune",
 		"changes t --snapshot", "export t --to out#", "backup --to vault#",
 		"GET /api/status", "GET /metrics", "GET /api/plan", "GET /api/timeline?table=t", "GET /api/tasks", "GET /api/receipts", "GET /api/catalog", "GET /api/positions", "POST /api/verify",
 	}

@@ -54,9 +54,11 @@ func TestNoRouteGivesOrChangesAnythingWithoutItsToken(t *testing.T) {
 			reader.Expect(403, route, retainBody)
 			continue
 		}
-		response := reader.Open(route+"?table=ev&consumer=new&execute=true", "")
-		require.NoError(t, response.Body.Close())
-		require.Less(t, response.StatusCode, 500, route)
+		for _, query := range []string{"", "?table=ev", "?table=ev&consumer=new"} {
+			response := reader.Open(route+query, "")
+			require.NoError(t, response.Body.Close())
+			require.Less(t, response.StatusCode, 500, route)
+		}
 	}
 	require.Equal(t, before, state())
 	anyone := operator.As("")
@@ -65,6 +67,7 @@ func TestNoRouteGivesOrChangesAnythingWithoutItsToken(t *testing.T) {
 	anyone.Expect(401, "POST /sign-in", "token=wrong", "Content-Type", "application/x-www-form-urlencoded")
 	operator.Expect(413, "POST /api/verify", `{"tables": ["`+strings.Repeat("x", 300<<10)+`"]}`)
 	operator.Expect(431, "GET /api/status", "", "Padding", strings.Repeat("x", 32<<10))
+	operator.Expect(422, "POST /api/pause?mirroring=true", "")
 	operator.Expect(422, "POST /api/retain", `{"exekute": true}`)
 }
 
@@ -81,6 +84,8 @@ func TestTheAPIDoesTheJob(t *testing.T) {
 	a.Expect(400, "POST /api/verify", `{"tables": ["missing"]}`)
 
 	a.Expect(200, "POST /api/pause?what=mirroring", "")
+	a.Expect(200, "POST /api/pause", "")
+	require.EqualValues(t, "mirroring", status(e).Paused)
 	p.AwaitLog("paused")
 	e.Exec("INSERT INTO ev VALUES (4, '2020-02-06', 'd')")
 	require.Contains(t, a.Expect(200, "POST /api/retain?yes=true", retainBody), "paused")
@@ -150,4 +155,17 @@ func TestTLSWithGeneratedTokens(t *testing.T) {
 	require.Equal(t, "read-only", testenv.Call[api.Session](a, "GET /api/session", "").Role)
 	require.Equal(t, "operator", testenv.Call[api.Session](a.As(tokens.Operator), "GET /api/session", "").Role)
 	require.NotContains(t, p.Log(), tokens.Operator)
+}
+
+func TestAReadOnlyTokenIsQuotedNoRestrictedRow(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, ev, "INSERT INTO ev VALUES (1, '2020-01-05', 'secret')")
+	a := e.Listen()
+	running(e.Configure("{name: ev, readers: finance, retention: {keep: 1 month, where: 'v::int > 0'}}"))
+	a.Expect(200, "POST /api/retain?yes=true", retainBody)
+	for _, route := range []string{"GET /api/plan", "GET /api/timeline?table=ev", "GET /api/tasks/1"} {
+		require.Contains(t, a.Expect(200, route, ""), "secret")
+		require.NotContains(t, a.As(testenv.ReadToken).Expect(200, route, ""), "secret")
+	}
+	a.As(testenv.ReadToken).Expect(403, "GET /api/changes?table=ev&snapshot=true", "")
 }

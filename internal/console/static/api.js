@@ -42,7 +42,7 @@ export async function removal(path, body) {
   const held = result => result.partitions.filter(p => p.verdict === "held");
   let result = await post(path, body);
   const question = held(result).find(p => p.reason.endsWith(", and that was not confirmed"))?.reason.split(", and that")[0];
-  if (question && confirm(`Go on, though ${question}?`)) result = await post(`${path}?confirm=true`, body);
+  if (question && confirm(`Go on, though ${question}?`)) result = await post(`${path}?yes=true`, body);
   const rows = result.partitions.reduce((sum, p) => sum + p.removed_rows, 0);
   return [`Removed ${rows.toLocaleString("en")} rows; ${held(result).length} held.`, held(result).length === 0];
 }
