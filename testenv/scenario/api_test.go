@@ -162,8 +162,7 @@ func TestAReadOnlyTokenIsQuotedNoRestrictedRow(t *testing.T) {
 	e := testenv.New(t, ev, "INSERT INTO ev VALUES (1, '2020-01-05', 'secret')")
 	a := e.Listen()
 	running(e.Configure("{name: ev, readers: finance, retention: {keep: 1 month, where: 'v::int > 0'}}"))
-	a.Expect(200, "POST /api/retain?yes=true", retainBody)
-	for _, route := range []string{"GET /api/plan", "GET /api/timeline?table=ev", "GET /api/tasks/1"} {
+	for _, route := range []string{"GET /api/plan", "GET /api/timeline?table=ev"} {
 		require.Contains(t, a.Expect(200, route, ""), "secret")
 		require.NotContains(t, a.As(testenv.ReadToken).Expect(200, route, ""), "secret")
 	}

@@ -100,16 +100,16 @@ func copied(e *testenv.Env) int {
 
 func TestKilledDuringTheCopy(t *testing.T) {
 	t.Parallel()
-	e := testenv.New(t, ev)
+	e := testenv.New(t, ev, "CREATE TABLE later AS SELECT generate_series(1, 40000) AS id; ALTER TABLE later ADD PRIMARY KEY (id)")
 	r := seed(e, 10_000)
 	stop := r.write(t, e)
-	p := e.ConfigureWith("copy: {workers: 1, max_rate: 2000 rows/s}", "ev").Start("run")
-	testenv.Eventually(t, "one partition's rows", func() bool { return copied(e) > 0 })
+	p := e.ConfigureWith("copy: {workers: 1, max_rate: 4000 rows/s}", "ev", "later").Start("run")
+	testenv.Eventually(t, "one table's rows", func() bool { return copied(e) > 0 })
 	p.Kill()
 	_, err := e.TryRead(allOfEv)
 	require.ErrorContains(t, err, "not finished")
 
-	e.Configure("ev").Must("verify") // under live writes
+	e.Configure("ev", "later").Must("verify") // under live writes
 	stop()
 	e.Sync()
 	r.requireArchived(t, e)

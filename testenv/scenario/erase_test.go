@@ -200,6 +200,7 @@ func TestHoldsAndErasureOutlastAlterations(t *testing.T) {
 
 	e.Must("hold", "add", "person", "--where", "email = 'mail2'", "--name", "case")
 	e.Exec("DELETE FROM person; ALTER TABLE purchase DROP CONSTRAINT purchase_person_fkey")
+	e.Sync()
 	says(t, e.Expect(3, "erase", "purchase", "--where", "id = 2", "--execute"), "under a hold")
 	says(t, e.Expect(3, "erase", "person", "--where", "id = 3", "--execute"), "foreign key was dropped")
 	e.Exec("ALTER TABLE person RENAME email TO old; ALTER TABLE person ADD email text")
