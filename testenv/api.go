@@ -19,7 +19,10 @@ type API struct {
 }
 
 // The tokens that Listen sets.
-const OperatorToken, ReadToken = "operator-token-of-a-test", "read-token-of-a-test"
+const (
+	OperatorToken = "operator-token-of-a-test"
+	ReadToken     = "read-token-of-a-test"
+)
 
 // Listen adds a listener to the next config, and returns its operator.
 func (e *Env) Listen() API {

@@ -26,7 +26,10 @@ func (a *App) Audit(ctx context.Context, text, from, to string) (*audit.Report, 
 	if auditor.To, err = a.parseTime(to); err != nil {
 		return nil, err
 	}
-	name, table := "", (*schema.Table)(nil)
+	var (
+		name  string
+		table *schema.Table
+	)
 	if table = state.Catalog.Find(text); table != nil {
 		name = table.Name.String()
 	}

@@ -27,7 +27,7 @@ func (a *App) persist(ctx context.Context, what string, stubborn bool, work func
 	for pause := pipeline.Pauses(); ; {
 		began, err := time.Now(), work()
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // it was told to stop
 		}
 		if err == nil || problem.Is(err) && !stubborn {
 			return err

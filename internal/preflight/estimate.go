@@ -9,7 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/jackc/pgx/v5"
-	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/snappy"
 	"golang.org/x/sys/unix"
 
 	"github.com/pgsilt/pgsilt/internal/catalog"
@@ -85,7 +85,7 @@ func (r *Report) Estimating(ctx context.Context, db *pg.DB, c *config.Config, ta
 	} else if limit.PerSecond > 0 {
 		rate = min(rate, limit.PerSecond)
 	}
-	e.Hours, e.DiskBytes = float64(e.Bytes)/rate/3600, uint64(float64(e.Bytes)*float64(len(s2.EncodeBetter(nil, sample)))/float64(len(sample)))
+	e.Hours, e.DiskBytes = float64(e.Bytes)/rate/3600, uint64(float64(e.Bytes)*float64(len(snappy.Encode(nil, sample)))/float64(len(sample)))
 	r.Estimate = e
 	var disk unix.Statfs_t
 	if c.Archive == "" && (unix.Statfs(c.DataDir, &disk) == nil || unix.Statfs(filepath.Dir(c.DataDir), &disk) == nil) && disk.Bavail*uint64(disk.Bsize) < 2*e.DiskBytes {

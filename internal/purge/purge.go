@@ -140,8 +140,8 @@ func (j *job) tally(ctx context.Context, o *Outcome) (err error) {
 	if j.record.Kind != clickhouse.Erasure {
 		return nil
 	}
-	if o.Doubtful, err = j.Marks.Count(ctx, doubtful, o.table); err == nil {
-		o.Orphans, err = j.Marks.Count(ctx, orphaned, o.table)
+	if o.Doubtful, err = j.Count(ctx, doubtful, o.table); err == nil {
+		o.Orphans, err = j.Count(ctx, orphaned, o.table)
 	}
 	return err
 }

@@ -22,7 +22,7 @@ func (j *job) descend(ctx context.Context, tag clickhouse.Tag, tables []*schema.
 	counts := map[*schema.Table]uint64{}
 	for queue := slices.Clone(tables); len(queue) > 0; queue = queue[1:] {
 		parent := queue[0]
-		count, err := j.Marks.Count(ctx, tag, parent)
+		count, err := j.Count(ctx, tag, parent)
 		if err == nil && count > counts[parent] {
 			err = settle(parent)
 		} else if err == nil {

@@ -41,7 +41,7 @@ func (a *Archive) touched(t *schema.Table, layout *schema.Layout, columns string
 	if !w.noTurns {
 		turns := fmt.Sprintf("%s AND %s AND %s", a.turns(t), w.counts, w.has())
 		turning := "_segment IN (SELECT segment FROM " + turns + ")"
-		whole := a.allLifetimes(t, layout, "*", w.counts, turning)
+		whole := a.allLifetimes(t, layout, w.counts, turning)
 		// A partition that is rebuilt by hand has its rows written again before its leaving is noticed. Those have not left.
 		if _, key := codec.Storage(layout); len(layout.Key) > 0 {
 			left := "FROM " + turns + " AND reason = 'left' AND JSONExtractUInt(record, 'segment', 'left') > 0"

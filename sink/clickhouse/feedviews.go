@@ -87,6 +87,6 @@ func (a *Archive) spansView(t *schema.Table) string {
 			SELECT %s, fromUnixTimestamp64Micro(_born_at, 'UTC') AS _valid_from, fromUnixTimestamp64Micro(nullIf(_until, 0), 'UTC') AS _valid_to,
 				fromUnixTimestamp64Micro(if(_end_op = %d, _end_at, NULL), 'UTC') AS _retired_at, hex(%s) AS _row_hash
 			FROM (%s) AS _spans ASOF LEFT JOIN (%s) AS _recalls ON (%s) = _key AND _end < _next`,
-			keptBy(t), change.Return, columns, change.Retire, hashOf(storedNames(layout)), a.allLifetimes(t, layout, "*", countsByParameter, "true"), recalls, keyOf(layout))
+			keptBy(t), change.Return, columns, change.Retire, hashOf(storedNames(layout)), a.allLifetimes(t, layout, countsByParameter, "true"), recalls, keyOf(layout))
 	})
 }

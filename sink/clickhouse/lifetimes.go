@@ -92,10 +92,10 @@ func storedNames(layout *schema.Layout) string {
 func hashOf(columns string) string { return "sipHash128(toString(tuple(" + columns + ")))" }
 
 // allLifetimes is lifetimes for every version.
-func (a *Archive) allLifetimes(t *schema.Table, layout *schema.Layout, columns, counts, scope string) string {
+func (a *Archive) allLifetimes(t *schema.Table, layout *schema.Layout, counts, scope string) string {
 	closers := scope
 	if len(layout.Key) == 0 {
 		closers += " AND " + a.keysOf(layout, "_replaces AND NOT "+isRow)
 	}
-	return a.lifetimes(t, layout, columns, counts, scope, closers)
+	return a.lifetimes(t, layout, "*", counts, scope, closers)
 }

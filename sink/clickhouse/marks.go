@@ -157,7 +157,7 @@ func (m *Marks) moves(tag Tag, layout *schema.Layout) string {
 }
 
 func (m *Marks) lifetimesOf(tag Tag, t *schema.Table, layout *schema.Layout) string {
-	return m.allLifetimes(t, layout, "*", m.cut.condition(), m.keysOf(layout, m.has(tag, layout)))
+	return m.allLifetimes(t, layout, m.cut.condition(), m.keysOf(layout, m.has(tag, layout)))
 }
 
 // keptBy is true of the lifetimes that end with the row still in the table's view.
@@ -193,7 +193,7 @@ func (m *Marks) Condemn(ctx context.Context, matched, lives, to Tag, t *schema.T
 func (m *Marks) Retired(ctx context.Context, tag Tag, t *schema.Table, segments []schema.SegmentID, before int64) error {
 	for _, layout := range t.Layouts {
 		err := m.add(ctx, tag, layout, fmt.Sprintf("SELECT _pos AS _marked FROM (%s) WHERE _end_op = %d AND _end_reason != 'left' AND _end_at < %d",
-			m.allLifetimes(t, layout, "*", m.cut.condition(), "_segment IN "+array(segments)), change.Retire, before))
+			m.allLifetimes(t, layout, m.cut.condition(), "_segment IN "+array(segments)), change.Retire, before))
 		if err != nil {
 			return err
 		}
@@ -212,7 +212,7 @@ func (m *Marks) Superseded(ctx context.Context, tag Tag, t *schema.Table, by che
 	for _, layout := range t.Layouts {
 		scope := fmt.Sprintf("(%s OR _segment IN (SELECT segment FROM %s AND reason IN (%s)))",
 			m.keysOf(layout, fmt.Sprintf("_replaces AND _op != 'retire' AND %s < %s", position, limit)), m.turns(t), reasons)
-		all, wanted := m.allLifetimes(t, layout, "*", m.cut.condition(), scope), gone
+		all, wanted := m.allLifetimes(t, layout, m.cut.condition(), scope), gone
 		if len(layout.Key) == 0 { // twins are counted, so one with a survivor would be miscounted while its tombstone is still there
 			wanted = fmt.Sprintf("(_segment, _row) IN (SELECT _segment, _row FROM (%s) GROUP BY _segment, _row HAVING min(%s))", all, gone)
 		}

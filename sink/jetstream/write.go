@@ -75,7 +75,7 @@ const maxPart = 1 << 20
 // Append returns nil once the frame is durable, right after the message that Last gave or that it last appended.
 // While the stream is full it calls full, and then tries again.
 func (s *Stream) Append(ctx context.Context, h Header, full func() error) error {
-	if s.compressed = s2.Encode(s.compressed[:cap(s.compressed)], h.Data); uint64(len(s.compressed)) > s.config.MaxSize/3 {
+	if s.compressed = s2.Encode(s.compressed[:cap(s.compressed)], h.Data); uint64(len(s.compressed)) > s.config.MaxSize/3 { //nolint:staticcheck // S2 is the stream's format
 		return problem.New(fmt.Sprintf("a row takes %s, over a third of the relay", humanize.Bytes(uint64(len(s.compressed)))), "raise max_size under relay")
 	}
 	body, size := s.compressed, maxPart
