@@ -10,7 +10,6 @@ import (
 	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/problem"
-	"github.com/pgsilt/pgsilt/internal/schema"
 )
 
 // Audit reports on a table's removals between two times, either of which may be "". It needs no source.
@@ -26,11 +25,8 @@ func (a *App) Audit(ctx context.Context, text, from, to string) (*audit.Report, 
 	if auditor.To, err = a.parseTime(to); err != nil {
 		return nil, err
 	}
-	var (
-		name  string
-		table *schema.Table
-	)
-	if table = state.Catalog.Find(text); table != nil {
+	name, table := "", state.Catalog.Find(text)
+	if table != nil {
 		name = table.Name.String()
 	}
 	reachable := a.openSource(ctx) == nil
