@@ -16,11 +16,11 @@ import (
 const MaxBatch = 32 << 20
 
 const (
-	// After a write the next waits for a few times as long as it took, within
+	// After a write the next waits for twice as long as writes take, within
 	// these limits. So a quiet source is archived at once, a busy one in large
 	// blocks, and ClickHouse is never sent parts faster than it merges them.
 	minPause, maxPause = 25 * time.Millisecond, time.Second
-	pauseFactor        = 3
+	pauseFactor        = 2
 	// idleEvery is how often a checkpoint with no changes is written.
 	idleEvery = 5 * time.Second
 )
@@ -124,7 +124,8 @@ func (b *Batcher) Run(ctx context.Context, sink Sink) (err error) {
 		b.err = err
 		b.room.Broadcast()
 	}()
-	spare, written, pause := newBatch(), time.Now(), time.Duration(0)
+	spare, written := newBatch(), time.Now()
+	var pause, took time.Duration
 	for ctx.Err() == nil {
 		batch, wait := b.take(spare, time.Since(written), pause)
 		if batch == nil {
@@ -139,7 +140,8 @@ func (b *Batcher) Run(ctx context.Context, sink Sink) (err error) {
 		if err := sink.Write(ctx, batch); err != nil {
 			return err
 		}
-		written, pause = time.Now(), min(max(pauseFactor*time.Since(began), minPause), maxPause)
+		usual := min(took, time.Since(began)) // one slow fsync is no push-back
+		written, took, pause = time.Now(), time.Since(began), min(max(pauseFactor*usual, minPause), maxPause)
 		if batch.Rows() && time.Since(time.UnixMicro(batch.Micros)) > 2*maxPause { // in a backlog nobody waits for the next rows
 			pause = maxPause
 		}

@@ -80,6 +80,15 @@ func (e *Env) ConfigureWith(more string, tables ...string) *Env {
 // Store is the ClickHouse database that holds the archive's storage tables.
 func (e *Env) Store() string { return e.Name + "__" + e.Name }
 
+// Age writes the first storage table's rows again, as if they had been committed two hours earlier.
+func (e *Env) Age() {
+	e.t.Helper()
+	for _, sql := range []string{"CREATE TABLE @.aged AS @.rows_1", "INSERT INTO @.aged SELECT * REPLACE (_committed_at - toIntervalHour(2) AS _committed_at) FROM @.rows_1",
+		"EXCHANGE TABLES @.aged AND @.rows_1", "DROP TABLE @.aged SYNC"} {
+		e.Admin(strings.ReplaceAll(sql, "@", e.Store()))
+	}
+}
+
 // DropArchive deletes the archive.
 func (e *Env) DropArchive() {
 	for _, database := range []string{e.Name, e.Store()} {

@@ -96,6 +96,6 @@ func (a *Archive) tier(ctx context.Context, table string) error {
 	if err != nil {
 		return err
 	}
-	return a.exec(ctx, fmt.Sprintf("ALTER TABLE %s MODIFY TTL toDateTime(_committed_at) + toIntervalSecond(%d) TO VOLUME %s SETTINGS mutations_sync = 0, alter_sync = 0",
-		a.stored(table), int64(a.storage.After.Seconds()), literal(volume)))
+	return a.exec(ctx, fmt.Sprintf("ALTER TABLE %s MODIFY TTL %s, toDateTime(_committed_at) + toIntervalSecond(%d) TO VOLUME %s SETTINGS mutations_sync = 0, alter_sync = 0",
+		a.stored(table), recompress, int64(a.storage.After.Seconds()), literal(volume)))
 }

@@ -22,8 +22,11 @@ const durable = `fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_f
 	min_compressed_bytes_to_fsync_after_merge = 1, min_compressed_bytes_to_fsync_after_fetch = 1, non_replicated_deduplication_window = 0`
 
 // tuning keeps a look-up of large values from reading many, writes each insert
-// as one file to sync, and merges more parts at a time so as to rewrite rows less often.
-const tuning = "index_granularity_bytes = 1048576, min_bytes_for_wide_part = 134217728, merge_selector_base = 16"
+// as one file to sync, and merges more parts at a time so as to rewrite rows less often. The last lets recompress do more than one part in four hours.
+const tuning = "index_granularity_bytes = 1048576, min_bytes_for_wide_part = 134217728, merge_selector_base = 16, merge_with_recompression_ttl_timeout = 5"
+
+// recompress packs a part tighter once all its rows are an hour old. Doing so at once would slow every insert and small merge.
+const recompress = "toDateTime(_committed_at) + toIntervalHour(1) RECOMPRESS CODEC(ZSTD(1))"
 
 // object is a view or table with what defines it.
 type object struct{ database, name, definition string }
@@ -211,8 +214,8 @@ func (a *Archive) prepareLayout(ctx context.Context, layout *schema.Layout, foun
 			_replaces Bool MATERIALIZED _op NOT IN ('copy', 'insert'), _segment UInt32, _epoch UInt32, _lsn UInt64,
 			_seq UInt64 CODEC(Delta, LZ4), _xid UInt64, _committed_at DateTime64(6, 'UTC'), _op %s, %s,
 			INDEX by_lsn _lsn TYPE minmax GRANULARITY 8, INDEX by_time _committed_at TYPE minmax GRANULARITY 8
-		) %s ORDER BY (_replaces, %s, _epoch, _lsn, _seq) SETTINGS %s, %s`,
-			a.stored(table.name), a.onCluster, sink.OpType, columns, a.engine(table.name, "ReplacingMergeTree"), keyOf(layout), tuning, durable)
+		) %s ORDER BY (_replaces, %s, _epoch, _lsn, _seq) TTL %s SETTINGS %s, %s`,
+			a.stored(table.name), a.onCluster, sink.OpType, columns, a.engine(table.name, "ReplacingMergeTree"), keyOf(layout), recompress, tuning, durable)
 	}
 	if err := a.exec(ctx, sql); err != nil {
 		return err

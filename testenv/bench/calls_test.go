@@ -23,8 +23,8 @@ func BenchmarkCalls(b *testing.B) {
 		w.fill(e.Database)
 		p := e.Configure("{name: t, history: 1 day, " + kept + "}").Start("run")
 		p.AwaitLog("streaming")
-		e.Must(append(retain, "--limit", "1", "--yes")...)
 		e.Sync()
+		e.Must(append(retain, "--limit", "1", "--yes")...)
 		for round := range *rounds {
 			for _, call := range calls {
 				r.add(fmt.Sprint(call, size), timed(func() {

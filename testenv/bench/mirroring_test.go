@@ -16,7 +16,6 @@ const materializedName = "MaterializedPostgreSQL"
 // BenchmarkMirroring has pgsilt and its peers work on the same rows and the same log, on a new server in each round.
 func BenchmarkMirroring(b *testing.B) {
 	r, w := newResults(), reference(*rows)
-	var heap, archive float64
 	for range *rounds {
 		server := postgres(b)
 		e := testenv.On(testenv.NewDatabase(b, server), w.create()).Configure("t")
@@ -53,8 +52,6 @@ func BenchmarkMirroring(b *testing.B) {
 		e.DropArchive()
 		r.copyAndRestore(b, e, "")
 		r.add("restore COPY FROM a file", copyFromFile(b, e))
-		heap = number(b, e.Value("SELECT pg_table_size('t')"))
-		archive = number(b, e.Admin("SELECT sum(bytes_on_disk) FROM system.parts WHERE active AND database = '"+e.Store()+"'"))
 		e.DropArchive()
 		server.Close()
 	}
@@ -65,8 +62,24 @@ func BenchmarkMirroring(b *testing.B) {
 	r.beside("first copy", "postgresql()", "1.3x")
 	r.beside("verify", "bare COPY", "0.67x")
 	r.beside("restore", "COPY FROM a file", "0.7x")
-	report("archive size", megabytes(archive), "heap", megabytes(heap), fmt.Sprintf("%.0f%%", 100*archive/heap), "50%")
 	report("peak memory", megabytes(r.peak), "with the embedded relay", megabytes(r.relayPeak), "", "300 MB")
+}
+
+func BenchmarkSize(b *testing.B) {
+	w := reference(*rows)
+	e := testenv.On(testenv.NewDatabase(b, postgres(b)), w.create()).Configure("t")
+	w.fill(e.Database)
+	e.Sync()
+	heap, parts := number(b, e.Value("SELECT pg_table_size('t')")), " FROM system.parts WHERE active AND database = '"+e.Store()+"'"
+	measure := func(work string) {
+		size := number(b, e.Admin("SELECT sum(bytes_on_disk)"+parts))
+		report(work, megabytes(size), "heap", megabytes(heap), fmt.Sprintf("%.0f%%", 100*size/heap), "50%")
+	}
+	measure("archive size at first")
+	e.Age()
+	e.AwaitRead("ZSTD(1)", "SELECT DISTINCT default_compression_codec"+parts+" AND table = 'rows_1'")
+	measure("archive size once its rows are an hour old")
+	e.Must("verify")
 }
 
 // copyAndRestore times a first copy of t, verify and restore, under names that end in suffix.

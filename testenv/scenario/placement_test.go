@@ -77,3 +77,14 @@ func TestAClusterThatTakesNoWritesLetsNothingGo(t *testing.T) {
 	require.True(t, exists(e, "ev_jan"))
 	says(t, e.Configure(evKept).Start("check").Wait(), "with no quorum")
 }
+
+func TestOldPartsArePackedTighter(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, ev, evRows).Configure("ev")
+	e.Sync()
+	codec := "SELECT default_compression_codec FROM system.parts WHERE active AND table = 'rows_1' AND database = '" + e.Store() + "'"
+	require.Equal(t, "LZ4", e.Admin(codec))
+	e.Age()
+	e.AwaitRead("ZSTD(1)", codec)
+	e.Must("verify")
+}
