@@ -125,7 +125,8 @@ func (p *pool) take(t *transaction, pair *proof.Pair, written *atomic.Uint64, op
 	}
 	p.mu.Unlock()
 	if w != nil && fits(w) {
-		w.row.Segment, w.written = pair.Segment, written
+		// What it had reserved lies before the tombstones that have cleared this segment's way.
+		w.row.Segment, w.written, w.reserved = pair.Segment, written, 0
 		return lent{w, p}
 	}
 	if w != nil {

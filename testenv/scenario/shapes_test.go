@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -174,4 +175,21 @@ CREATE TABLE ev_all PARTITION OF ev FOR VALUES WITH (MODULUS 1, REMAINDER 0); IN
 			e.Same(allOfEv)
 		}
 	})
+}
+
+func TestSmallPartitionsThatAreWrittenToDuringTheirCopy(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, "CREATE TABLE t (id int PRIMARY KEY) PARTITION BY HASH (id)")
+	for i := range 6 {
+		e.Exec(fmt.Sprintf("CREATE TABLE t%d PARTITION OF t FOR VALUES WITH (MODULUS 6, REMAINDER %[1]d)", i))
+	}
+	e.Exec("INSERT INTO t SELECT generate_series(1, 600)")
+	// The first copy is cut short, so the stream has brought these rows by the time of the second.
+	p := e.ConfigureWith("copy: {max_rate: 10 rows/s}", "t").Start("run")
+	p.AwaitLog("streaming")
+	e.Exec("INSERT INTO t SELECT generate_series(601, 660)")
+	e.AwaitRead("60", "SELECT count() FROM "+e.Store()+".rows_1 WHERE _op = 'insert'")
+	p.Kill()
+	e.Configure("t").Sync()
+	e.Same("SELECT id FROM t ORDER BY id")
 }
