@@ -5,7 +5,7 @@ CHECKS ?= 200
 BENCH ?= .
 SEED ?= 1
 FAULTS ?= 1002
-CORE := EveryKindOfChange|EveryTypeComesBack|GeneratedColumns|ADamagedArchive|AWriteBetween|RetiredRowsStay|KilledDuring|AGapStops|DeadlockVictim|ListedGrants
+CORE := EveryKindOfChange|EveryTypeComesBack|GeneratedColumns|ADamagedArchive|AWriteBetween|RetiredRowsStay|KilledDuringThe|AGapStops|DeadlockVictim|ListedGrants
 
 .PHONY: help build demo test lint bench fuzz properties pagila chaos huge upgrade core dist installed
 

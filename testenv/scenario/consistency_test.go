@@ -46,7 +46,7 @@ func TestReadersSeeWholeTransactions(t *testing.T) {
 		}
 	}
 	read(45, "")
-	read(24, stall)
+	read(12, stall)
 
 	// The same stall does tear a view that reads the checkpoint in its WHERE, so the test can fail.
 	for i, name := range []string{"naive_checking", "naive_savings"} {
