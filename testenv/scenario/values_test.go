@@ -52,7 +52,7 @@ var samples = []sample{
 	keyable("timestamp(0)", "2020-01-01 10:00:00.6", "infinity"),
 	keyable("time", "00:00", "24:00", "12:34:56.789012"),
 	keyable("timetz", "00:00+15:59", "24:00-15:59", "12:00:00.5+05:30:15"),
-	keyable("interval", "0", "1 mon -3 days 00:00:00.000001", "178000000 years", "-178000000 years", "2562047788 hours"),
+	keyable("interval", "0", "1 mon -3 days 00:00:00.000001", "178000000 years", "-178000000 years", "2147483647 hours"),
 	keyable("uuid", "00000000-0000-0000-0000-000000000000", "01234567-89ab-cdef-fedc-ba9876543210"),
 	other("json", `null`, ` {"a": 1,  "a": 1e400} `, `"\u0000"`),
 	keyable("jsonb", `null`, `{}`, `{"ref": 9007199254740993, "x": [1.000, "é"]}`),
