@@ -198,9 +198,9 @@ func (a *Archive) views(t *schema.Table) []object {
 	)
 }
 
-// fromState evaluates an expression of c, the checkpoint. ClickHouse evaluates equal subqueries once per query, so views read together agree.
+// fromState evaluates an expression of c, the checkpoint. ClickHouse evaluates equal subqueries once per query, so views read together, and their guards, agree.
 func (a *Archive) fromState(expression string) string {
-	return fmt.Sprintf("(SELECT %s FROM %s)", expression, a.stored(stateView))
+	return fmt.Sprintf("(SELECT %s FROM (SELECT (SELECT c FROM %s) AS c))", expression, a.stored(stateView))
 }
 
 func (a *Archive) marks() string {
