@@ -26,8 +26,10 @@ type applier struct {
 	// alert tells the caretaker that there is work; settle, that someone waits for it.
 	alert func(settle bool)
 	// rest returns once mirroring is not paused.
-	rest  func(context.Context) error
-	fills filler
+	rest func(context.Context) error
+	// notice takes in the partitions whose changes the log may have left out.
+	notice func(context.Context) error
+	fills  filler
 
 	// endings and misses wait here until their transaction is whole.
 	endings []change.Ending
@@ -59,6 +61,11 @@ func (a *applier) Write(ctx context.Context, b *sink.Batch) error {
 	}
 	if err := a.fill(ctx, b.Unfilled); err != nil {
 		return err
+	}
+	if b.Rows() {
+		if err := a.notice(ctx); err != nil {
+			return err
+		}
 	}
 	if err := a.advance(ctx, b.Through, b.Micros, b.Requests); err != nil {
 		return err

@@ -21,6 +21,8 @@ type tracker struct {
 	archive *clickhouse.Archive
 	// publish is called with each state once it is committed. Nobody changes that state again.
 	publish func(*clickhouse.State)
+	// wary means that the log may have left out a new partition's changes, so readers wait until it has been compared.
+	wary bool
 	// began is the source's clock when the session began.
 	began   time.Time
 	version atomic.Uint64
@@ -130,7 +132,8 @@ func (t *tracker) reveal() {
 	s, c := &t.state, t.state.Catalog
 	unfinished, inUse := map[schema.TableID]bool{}, map[schema.LayoutID]bool{}
 	for _, segment := range c.Segments {
-		if segment.Due() && s.IsWhole(segment.Table) {
+		unheard := t.wary && segment.State == schema.Unchecked && !segment.Loaded
+		if (segment.Due() || unheard) && s.IsWhole(segment.Table) {
 			return
 		}
 		unfinished[segment.Table] = unfinished[segment.Table] || segment.Due() || segment.State == schema.Blocked && !segment.Loaded
@@ -154,6 +157,7 @@ func (t *tracker) reveal() {
 		for _, layout := range table.Layouts {
 			if spent := !inUse[layout.ID] && !layout.Keeps; spent != layout.Spent {
 				layout.Spent, t.edited = spent, true
+				table.Shed = schema.Sight{Epoch: uint32(s.Visible.Epoch()), LSN: uint64(s.Visible.LSN()), Micros: s.Shown.UnixMicro()}
 			}
 		}
 	}

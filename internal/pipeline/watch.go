@@ -31,6 +31,8 @@ type watcher struct {
 	previous atomic.Uint64
 	// unreadable holds the relations that a reconcile or a comparison failed on, for a while.
 	unreadable map[schema.OID]setback
+	// partitions is as notice last found them. Only the applier uses it.
+	partitions []schema.OID
 }
 
 type setback struct {
@@ -48,6 +50,21 @@ func (w *watcher) Refresh(ctx context.Context) error {
 		err = w.apply(ctx, look)
 	}
 	return err
+}
+
+// notice takes in new partitions, for the applier, where the log may give no sign of them.
+func (w *watcher) notice(ctx context.Context) error {
+	if !w.source.MissesAttached() {
+		return nil
+	}
+	known, err := w.partitions, error(nil)
+	if w.partitions, err = w.source.Partitions(ctx); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(w.partitions, func(oid schema.OID) bool { _, found := slices.BinarySearch(known, oid); return !found }) {
+		return w.Refresh(ctx)
+	}
+	return nil
 }
 
 // look publishes what should be published and takes in the whole catalog.
@@ -166,6 +183,11 @@ func (w *watcher) changes(look evolve.Look) (changed bool) {
 
 func (w *watcher) apply(ctx context.Context, look evolve.Look) error {
 	defer w.alert(false)
+	if w.source.MissesAttached() { // before any snapshot that could clear a new segment
+		if err := w.source.Republish(ctx); err != nil {
+			return err
+		}
+	}
 	return w.tracker.Update(ctx, func(s *clickhouse.State) {
 		before := s.Catalog.Clone()
 		w.evolve(s.Catalog, look)

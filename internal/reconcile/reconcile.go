@@ -11,7 +11,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -68,12 +67,6 @@ func (r *Reconciler) Next(ctx context.Context, state *clickhouse.State, due []*s
 	due, err := r.group(ctx, due)
 	if err != nil {
 		return err
-	}
-	// PostgreSQL 14 goes on taking a table for unpublished once it is attached, until some publication changes.
-	if r.Source.DB.Version == 14 {
-		if _, err := r.Source.DB.Exec(ctx, fmt.Sprintf("CREATE PUBLICATION %s; DROP PUBLICATION %[1]s", schema.Quote(r.Source.Log+" refresh"))); err != nil {
-			return err
-		}
 	}
 	snapshot, lsn, err := r.Source.Snapshot(ctx)
 	if err != nil {

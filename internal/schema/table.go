@@ -135,6 +135,13 @@ type Layout struct {
 	Spent bool `json:"spent,omitempty"`
 }
 
+// Sight is a checkpoint's visible position and time.
+type Sight struct {
+	Epoch  uint32 `json:"epoch"`
+	LSN    uint64 `json:"lsn"`
+	Micros int64  `json:"micros"`
+}
+
 // Field finds a column's field.
 func (l *Layout) Field(id ColumnID) (Field, bool) {
 	i := slices.IndexFunc(l.Fields, func(f Field) bool { return f.ID == id })
@@ -179,6 +186,8 @@ type Table struct {
 	Owner   string    `json:"owner"`
 	Columns []Column  `json:"columns"`
 	Layouts []*Layout `json:"layouts"`
+	// Shed is how far readers saw when one of its layouts was last spent.
+	Shed Sight `json:"shed,omitzero"`
 	// Attrs are the root's, by which its columns are followed while it has no partition.
 	Attrs []Attr `json:"attrs,omitempty"`
 	// References lists its foreign keys, and those of its partitions.

@@ -130,6 +130,12 @@ func unspent(t *schema.Table) []*schema.Layout {
 	return slices.DeleteFunc(slices.Clone(t.Layouts), func(l *schema.Layout) bool { return l.Spent })
 }
 
+// sinceShed makes a view that leaves out the spent layouts refuse a checkpoint that still needs them. A query can read one just before the view is replaced.
+func sinceShed(t *schema.Table, view string) string {
+	return fmt.Sprintf("SELECT * FROM (%s) WHERE (SELECT throwIf(arrayElement({bounds:Array(UInt64)}, %d) < %d OR {until:Int64} < %d, %s)) = 0",
+		view, t.Shed.Epoch, t.Shed.LSN, t.Shed.Micros, literal(t.Name.String()+" was altered while this query ran; run it again"))
+}
+
 // InnerPrefix begins the names of the inner views, which read the storage as their definer. Users' views call them as
 // whoever reads: under a definer each would have a query context of its own, and so a checkpoint of its own.
 const InnerPrefix = "view_"
@@ -156,6 +162,7 @@ func (a *Archive) views(t *schema.Table) []object {
 	inUse, endings := unspent(t), countsByParameter+" AND micros <= {until:Int64}"
 	objects := []object{{a.store, present, a.rowsView(t, inUse, countsUntil, endings)}, {a.store, versions, a.versionsView(t)}}
 	if len(inUse) < len(t.Layouts) {
+		objects[0].definition = sinceShed(t, objects[0].definition)
 		objects = append(objects, object{a.store, past, a.rowsView(t, t.Layouts, countsUntil, endings)})
 	} else {
 		past = present

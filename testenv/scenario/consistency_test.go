@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -65,4 +68,44 @@ func TestReadersSeeWholeTransactions(t *testing.T) {
 	stop()
 	require.NoError(t, writers.Wait())
 	e.Must("verify")
+}
+
+// The query takes its checkpoint at the first table, and comes to the second only after that has moved to another layout.
+func TestAQueryThatOutlastsARetypeIsNeverWrong(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, `CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY, v int); INSERT INTO b VALUES (1, 5)`)
+	e.Configure("a", "b").Sync()
+	reached, altered := make(chan struct{}), make(chan struct{})
+	reach, release := sync.OnceFunc(func() { close(reached) }), sync.OnceFunc(func() { close(altered) })
+	gate := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { reach(); <-altered }))
+	defer gate.Close()
+	defer release()
+
+	sql := "SELECT (SELECT count() FROM a), (SELECT count() FROM url('" + gate.URL + "', 'LineAsString')), (SELECT count() FROM b)"
+	var reader errgroup.Group
+	reader.Go(func() (err error) {
+		defer reach()
+		_, err = e.TryRead(sql)
+		return err
+	})
+	<-reached
+	e.Exec("ALTER TABLE b ALTER v TYPE bigint")
+	e.Sync()
+	release()
+	require.ErrorContains(t, reader.Wait(), "public.b was altered while this query ran")
+	require.Equal(t, "0\t0\t1", e.Read(sql))
+}
+
+// PostgreSQL 14 sends nothing of a table that it has seen unpublished, even once that is attached to a published one.
+func TestATableThatWasWrittenToAndThenAttached(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, `CREATE TABLE total (id int PRIMARY KEY, n int); INSERT INTO total VALUES (1, 0);
+		CREATE TABLE parts (id int PRIMARY KEY, n int) PARTITION BY RANGE (id); CREATE TABLE late (LIKE parts INCLUDING ALL)`)
+	running(e.Configure("total", "parts"))
+	e.Exec("INSERT INTO late VALUES (0, 0)", "ALTER TABLE parts ATTACH PARTITION late DEFAULT")
+	for n := 1; n <= 3; n++ {
+		e.Exec(fmt.Sprintf("INSERT INTO parts VALUES (%d, 1); UPDATE total SET n = n + 1", n))
+		e.AwaitRead(fmt.Sprint(n), "SELECT n FROM total")
+		require.Equal(t, fmt.Sprint(n), e.Read("SELECT sum(n) FROM parts"))
+	}
 }
