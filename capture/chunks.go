@@ -1,12 +1,13 @@
 package capture
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"log/slog"
+	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
@@ -25,29 +26,43 @@ const (
 	confirmEvery               = 15 * time.Second
 )
 
-// readChunks decodes until near the head. Reading by SQL consumes what it
-// reads, so it works on a temporary copy of the slot.
+// errNoChunks ends the reading by chunks where the stream can go on.
+var errNoChunks = errors.New("PostgreSQL cannot gather a chunk")
+
+// readChunks decodes until near the head. One PostgreSQL process decodes more slowly than
+// the archive takes rows in, so lanes decode side by side and hand their chunks over in order.
 func (r *Reader) readChunks(ctx context.Context) error {
-	conn, err := r.DB.Session(ctx)
+	lanes, err := r.openLanes(ctx)
+	for _, l := range lanes {
+		defer pg.Hangup(l.conn)
+	}
 	if err != nil {
 		return err
 	}
-	defer pg.Hangup(conn)
-	name := pg.Literal(r.temporaryName(ChunkSlots))
-	_, err = conn.Exec(ctx, fmt.Sprintf(`SET work_mem = '%s'; SELECT pg_copy_logical_replication_slot(%s, %s, true)`, chunkMemory, pg.Literal(r.Log), name))
-	if pg.Is(err, pg.LimitExceeded) {
+	if len(lanes) == 0 {
 		slog.Info("no replication slot is spare, so the backlog is read by the slower protocol")
 		r.chunksPay = false
 		return nil
 	}
-	if err != nil {
-		return err
-	}
+	b := &backlog{Reader: r, lanes: len(lanes), began: r.Consumer.Through(), last: make(chan struct{}),
+		task: r.Progress.Start("catching up on the log", progress.Bytes, 0)}
+	defer b.task.Done()
+	b.end = b.began
+	close(b.last)
+
 	group, ctx := errgroup.WithContext(ctx)
 	finished := make(chan struct{})
 	group.Go(func() error {
 		defer close(finished)
-		return r.readChunksFrom(ctx, conn, name)
+		reading, ctx := errgroup.WithContext(ctx)
+		for _, l := range lanes {
+			reading.Go(func() error { return b.read(ctx, l) })
+		}
+		if err := reading.Wait(); !errors.Is(err, errNoChunks) {
+			return err
+		}
+		r.chunksPay = false
+		return nil
 	})
 	group.Go(func() error {
 		for {
@@ -64,55 +79,100 @@ func (r *Reader) readChunks(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (r *Reader) readChunksFrom(ctx context.Context, conn *pgx.Conn, slot string) error {
-	task, began := r.Progress.Start("catching up on the log", progress.Bytes, 0), r.Consumer.Through()
-	defer task.Done()
-	options := r.joinOptions(func(name, value string) string { return pg.Literal(name) + ", " + value })
-	var brought int                   // by the last chunk
-	for aim := checkpoint.LSN(0); ; { // the head before the last chunk
-		var confirmed, restart, head checkpoint.LSN
-		var micros int64
-		err := conn.QueryRow(ctx, `
-			SELECT (confirmed_flush_lsn - '0/0')::int8, (restart_lsn - '0/0')::int8, (pg_current_wal_flush_lsn() - '0/0')::int8,
-			       (extract(epoch FROM now()) * 1e6)::int8
-			FROM pg_replication_slots WHERE slot_name = `+slot).Scan(&confirmed, &restart, &head, &micros)
+// backlog deals the log out in chunks.
+type backlog struct {
+	*Reader
+	lanes int
+	began checkpoint.LSN
+	task  *progress.Task
+
+	// mu guards the rest, and chunksPay.
+	mu sync.Mutex
+	// end is where the last chunk ends, and last is closed once that has been handed over.
+	end  checkpoint.LSN
+	last chan struct{}
+	// aim is a recent head of the log, and micros the source's clock there. The way there is cut into so many more chunks.
+	aim    checkpoint.LSN
+	micros int64
+	chunks checkpoint.LSN
+}
+
+// chunk is the transactions that commit from one LSN up to another.
+type chunk struct {
+	from, to, head checkpoint.LSN
+	// micros is the source's clock at its end, or zero.
+	micros int64
+	// turn is closed when the chunk before has been handed over, and done when this one has.
+	turn, done chan struct{}
+}
+
+// next returns nil when the stream should take over.
+func (b *backlog) next(ctx context.Context, l *lane) (*chunk, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.chunks == 0 {
+		first := b.aim == 0
+		err := l.conn.QueryRow(ctx, `SELECT (pg_current_wal_flush_lsn() - '0/0')::int8, (extract(epoch FROM now()) * 1e6)::int8`).Scan(&b.aim, &b.micros)
+		// A command's marker lies below the first aim, so it need not wait for the stream to start.
+		left := int(b.end.Behind(b.aim))
+		if err != nil || left == 0 || !first && left < farBehind/2 {
+			return nil, err
+		}
+		// Equal chunks, as many for each lane, leave no small one at the end, which would cost a whole rereading.
+		b.chunks = checkpoint.LSN(b.lanes * (left/(b.lanes*chunkLog) + 1))
+	}
+	if !b.chunksPay {
+		return nil, nil
+	}
+	c := &chunk{from: b.end, to: b.end + (b.aim-b.end)/b.chunks, head: b.aim, turn: b.last, done: make(chan struct{})}
+	if b.chunks--; b.chunks == 0 {
+		c.micros = b.micros
+	}
+	b.end, b.last = c.to, c.done
+	return c, nil
+}
+
+func (b *backlog) read(ctx context.Context, l *lane) error {
+	for {
+		c, err := b.next(ctx, l)
+		if c == nil {
+			return err
+		}
+		brought, err := b.handOver(ctx, l, c)
 		if err != nil {
 			return err
 		}
-		if aim == 0 && confirmed > r.Consumer.Through() {
-			return fmt.Errorf("the slot moved to %s, past the checkpoint at %s", confirmed, r.Consumer.Through())
-		}
-		if confirmed < head {
-			micros = 0
-		}
-		r.Consumer.Idle(confirmed, micros)
-		task.Set(int64(began.Behind(confirmed)), int64(began.Behind(head)))
-		left, reread := confirmed.Behind(head), restart.Behind(confirmed)
-		r.chunksPay, brought = reread < maxBarrenReread || reread < maxReread && brought > chunkLog/8, 0
-		// A command's marker lies below aim, so it need not wait for the stream to start.
-		if !r.chunksPay || left == 0 || aim != 0 && confirmed >= aim && left < farBehind/2 {
-			return nil
-		}
-		aim = head
-		// Equal chunks leave no small one at the end, which would cost a whole rereading.
-		query := fmt.Sprintf(`SELECT data FROM pg_logical_slot_get_binary_changes(%s, '%s', NULL, %s)`,
-			slot, confirmed+checkpoint.LSN(left/(left/chunkLog+1)), options)
-		var failure error // the decoder's, which is no sign of an undecodable log
-		err = pg.CopyOut(ctx, conn.PgConn(), query, func(tuple []byte) error {
-			brought += len(tuple)
-			failure = r.Consumer.Decode(ctx, tuple[min(len(tuple), 2+4):]) // past the count and the length
-			return failure
-		})
-		switch {
-		case failure != nil:
-			return failure
-		case pg.Is(err, pg.LimitExceeded) && !r.Consumer.Open(): // temp_file_limit
-			r.chunksPay = false
-			return nil
-		case err != nil:
-			return classify(err)
-		}
+		b.Consumer.Idle(l.confirmed, c.micros)
+		b.task.Set(int64(b.began.Behind(l.confirmed)), int64(b.began.Behind(c.head)))
+		reread := l.restart.Behind(l.confirmed)
+		b.mu.Lock()
+		b.chunksPay = b.chunksPay && (reread < maxBarrenReread || reread < maxReread && brought > chunkLog/8)
+		b.mu.Unlock()
+		close(c.done)
 	}
+}
+
+// handOver has a lane decode a chunk, and passes that to the consumer in its turn. It returns its size.
+func (b *backlog) handOver(ctx context.Context, l *lane, c *chunk) (brought int, err error) {
+	await := sync.OnceValue(func() error {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-c.turn:
+			return nil
+		}
+	})
+	var failure error // the decoder's, which is no sign of an undecodable log
+	err = l.decode(ctx, c.from, c.to, func(message []byte) error {
+		if brought += len(message); await() == nil {
+			failure = b.Consumer.Decode(ctx, message)
+		}
+		return cmp.Or(await(), failure)
+	})
+	if failure == nil && await() == nil && pg.Is(err, pg.LimitExceeded) && !b.Consumer.Open() { // temp_file_limit
+		return 0, errNoChunks
+	}
+	return brought, cmp.Or(failure, await(), classify(err))
 }
 
 // skipAhead moves the slot past what the chunks have brought. The stream would

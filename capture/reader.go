@@ -37,6 +37,8 @@ type Reader struct {
 	// Durable is the LSN below which everything is on disk downstream. The slot is told no more.
 	Durable  func() checkpoint.LSN
 	Progress *progress.Display
+	// Workers is how many of the source's processes it may keep busy.
+	Workers int
 
 	// chunksPay is false from when chunks fail or stop paying until the stream has caught up.
 	chunksPay bool

@@ -22,6 +22,7 @@ const (
 	UndefinedFunction     = "42883"
 	UndefinedTable        = "42P01"
 	Overlap               = "42P17"
+	TooManyConnections    = "53300"
 	LimitExceeded         = "53400"
 	LockNotAvailable      = "55P03"
 	raised                = "P0001"

@@ -44,7 +44,8 @@ func (h *haul) run(stop context.Context) (err error) {
 		return err
 	}
 	packer, publications := capture.NewPacker(h.header.After, h.header.Micros), h.header.Publications
-	reader := capture.Reader{Source: h.source, Consumer: packer, Progress: h.carrier.progress, Durable: func() checkpoint.LSN { return checkpoint.LSN(h.durable.Load()) }}
+	reader := capture.Reader{Source: h.source, Consumer: packer, Progress: h.carrier.progress, Workers: h.carrier.config.Copy.Workers,
+		Durable: func() checkpoint.LSN { return checkpoint.LSN(h.durable.Load()) }}
 	slog.Info("capturing", "from", reader.Durable(), "into", h.stream.Relay)
 
 	group, ctx := errgroup.WithContext(stop)

@@ -57,7 +57,7 @@ func (l slotLog) renew(ctx context.Context) (lsn checkpoint.LSN, origin capture.
 }
 
 func (l slotLog) read(ctx context.Context, decoder *capture.Decoder) error {
-	return (&capture.Reader{Source: l.source, Consumer: decoder, Durable: l.tracker.Durable, Progress: l.sides.Progress}).Run(ctx)
+	return (&capture.Reader{Source: l.source, Consumer: decoder, Durable: l.tracker.Durable, Progress: l.sides.Progress, Workers: l.sides.Config.Copy.Workers}).Run(ctx)
 }
 
 func (l slotLog) passed(ctx context.Context, last bool) error {

@@ -94,22 +94,27 @@ func TestAViewRefusesUntilItsFirstCopyIsWhole(t *testing.T) {
 	e.Same("SELECT count(*) FROM t")
 }
 
+// Transactions are small and many, so that chunks end at every kind of place among them.
 func TestABacklogIsReadInChunks(t *testing.T) {
 	t.Parallel()
-	e := testenv.On(testenv.NewDatabase(t, testenv.Postgres(t, "fsync=off", "log_statement=all")), "CREATE TABLE t (id int PRIMARY KEY, v text)")
-	e.Configure("t").Sync()
-	for i := range 20 {
-		e.Exec(fmt.Sprintf("INSERT INTO t SELECT g, repeat(md5(g::text), 30) FROM generate_series(%d, %d) g; UPDATE t SET v = 'x' WHERE id = %d",
-			i*10_000+1, (i+1)*10_000, i*100+1))
+	for lanes, slots := range map[int]string{1: "max_replication_slots=3", 2: "max_replication_slots=10"} {
+		e := testenv.On(testenv.NewDatabase(t, testenv.Postgres(t, "fsync=off", "log_statement=all", slots)), "CREATE TABLE t (id int PRIMARY KEY, v text)")
+		e.Configure("t").Sync()
+		long := e.Connect()
+		long.Exec("BEGIN; INSERT INTO t VALUES (0, 'across every chunk')")
+		e.Exec(fmt.Sprintf(`DO $$ BEGIN FOR g IN 1..%d LOOP
+			INSERT INTO t VALUES (g, repeat(md5(g::text), 55)); UPDATE t SET v = 'x' WHERE id = g / 2 AND g %% 100 = 0; COMMIT; END LOOP; END $$`, 90_000))
+		long.Exec("COMMIT")
+		head := e.Value("SELECT pg_current_wal_lsn()")
+		e.Sync()
+		e.Same("SELECT count(*), sum(id), sum(length(v)) FROM t")
+		require.Equal(t, "90901", e.Read("SELECT count() FROM t__history"))
+		log, err := os.ReadFile(filepath.Join(e.Server.Dir, "log"))
+		require.NoError(t, err)
+		require.Equal(t, lanes, strings.Count(string(log), "statement: SET work_mem"))
+		require.Equal(t, 2, strings.Count(string(log), "statement: COPY (SELECT data"))
+		require.Equal(t, "t", e.Value("SELECT confirmed_flush_lsn >= '"+head+"' FROM pg_replication_slots WHERE NOT temporary"))
 	}
-	head := e.Value("SELECT pg_current_wal_lsn()")
-	e.Sync()
-	e.Same("SELECT count(*), sum(id), sum(length(v)) FROM t")
-	require.Equal(t, "200020", e.Read("SELECT count() FROM t__history"))
-	log, err := os.ReadFile(filepath.Join(e.Server.Dir, "log"))
-	require.NoError(t, err)
-	require.Greater(t, strings.Count(string(log), "pg_logical_slot_get_binary_changes"), 1)
-	require.Equal(t, "t", e.Value("SELECT confirmed_flush_lsn >= '"+head+"' FROM pg_replication_slots WHERE NOT temporary"))
 }
 
 func TestTheArchiveSyncsToDisk(t *testing.T) {
