@@ -35,7 +35,7 @@ func (f *filler) Announce(lsn checkpoint.LSN, segments []schema.SegmentID) (done
 
 func (a *applier) fill(ctx context.Context, rows []*change.Row) error {
 	for len(rows) > 0 {
-		slice := rows[:min(len(rows), a.fills.Step())]
+		slice := rows
 		// A row that follows a reconcile waits for it. Were it a miss instead, a
 		// busy table would need another reconcile, and another, for ever.
 		if r := a.fills.reconciling.Load(); r != nil {

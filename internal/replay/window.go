@@ -112,19 +112,14 @@ func (w *window) flush() error {
 
 func (w *window) fill(rows []*change.Row) error {
 	cut := clickhouse.Cut{Bounds: w.State.Durable[:w.epoch], Void: w.State.Void}
-	for len(rows) > 0 {
-		some, doubted := rows[:min(len(rows), w.filler.Step())], map[schema.SegmentID]bool{}
-		for id := range w.filler.Misses {
-			doubted[id] = true
-		}
-		before := w.filler.Filled
-		if err := w.filler.Fill(w.ctx, cut, some, doubted); err != nil {
-			return err
-		}
-		filled := w.filler.Filled - before
-		w.result.Written, w.result.Skipped, rows = w.result.Written+filled, w.result.Skipped+uint64(len(some))-filled, rows[len(some):]
+	before, doubted := w.filler.Filled, map[schema.SegmentID]bool{}
+	for id := range w.filler.Misses {
+		doubted[id] = true
 	}
-	return nil
+	err := w.filler.Fill(w.ctx, cut, rows, doubted)
+	filled := w.filler.Filled - before
+	w.result.Written, w.result.Skipped = w.result.Written+filled, w.result.Skipped+uint64(len(rows))-filled
+	return err
 }
 
 // absent returns the window's versions that the archive lacks. Where it has another in the place of one, the transaction is unsure.

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -30,6 +31,19 @@ func TestUnchangedToastValues(t *testing.T) {
 		}
 		require.Equal(t, "0", e.Read("SELECT count() FROM doc__history WHERE _xid = 0 AND _op != 'copy'"), "nothing needed a repair")
 	})
+}
+
+func TestEveryVersionOfManyToastedRows(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, toasted, `CREATE TABLE doc (id int PRIMARY KEY, n int, body text); INSERT INTO doc SELECT g, 0, big(g) FROM generate_series(1, 200) g;
+		CREATE TABLE seen AS SELECT id, n, md5(body) FROM doc`)
+	e.Configure("doc").Sync()
+	for n := range 6 { // most keep their body, and some get another in between
+		e.Exec(fmt.Sprintf(`WITH changed AS (UPDATE doc SET n = n + 1, body = CASE WHEN id %% 7 = %d THEN big(id + 1000 * (n + 1)) ELSE body END WHERE id %% 5 <> %[1]d RETURNING *)
+			INSERT INTO seen SELECT id, n, md5(body) FROM changed`, n))
+	}
+	e.Sync()
+	require.Equal(t, e.Value("SELECT * FROM seen ORDER BY id, n"), e.Read("SELECT id, n, lower(hex(MD5(body))) FROM doc__history ORDER BY id, n"))
 }
 
 func TestAToastValueWithNoBaseIsRepaired(t *testing.T) {
