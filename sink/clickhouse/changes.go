@@ -69,9 +69,12 @@ func (a *Archive) touched(t *schema.Table, layout *schema.Layout, columns string
 	return strings.Join(append(parts, a.lifetimes(t, layout, columns, w.counts, fresh, "")), "\nUNION ALL\n")
 }
 
-// images selects the rows that enter and leave the table in a window. An update is two images with the same _at and _tie.
+// lifetimeMarks is what images needs of a lifetime.
+const lifetimeMarks = ", _pos, _born, _born_xid, _born_at, _end, _end_xid, _end_at, _end_op"
+
+// images selects, from the lifetimes that a window touches, the rows that enter and leave the table in it. An update is two images with the same _at and _tie.
 // Beside columns it has _at, _tie, _after, _kind (what ended a before image), _again, _by (the transaction) and _when.
-func (a *Archive) images(t *schema.Table, layout *schema.Layout, columns string, w window, net bool) string {
+func images(layout *schema.Layout, columns, touched string, w window, net bool) string {
 	born, ended := w.holds("_born"), w.holds("_end")
 	if net { // a retired row is kept, so what it came to is told too
 		born, ended = fmt.Sprintf("%s AND (NOT %s OR _end_op = %d)", born, ended, change.Retire), fmt.Sprintf("%s AND (NOT %s OR _end_op = %d)", ended, born, change.Retire)
@@ -79,7 +82,7 @@ func (a *Archive) images(t *schema.Table, layout *schema.Layout, columns string,
 	all := fmt.Sprintf(`SELECT %s, if(_after, _born, _end) AS _at, if(NOT _after AND _end_op = %d, _end, _pos) AS _tie, _after, _end_op AS _kind,
 			toUInt8(_born != _pos) AS _again, if(_after, _born_xid, _end_xid) AS _by, if(_after, _born_at, _end_at) AS _when
 		FROM (%s) ARRAY JOIN multiIf(%s AND %s, [0, 1], %[4]s, [1], %[5]s, [0], []) AS _after`,
-		columns, change.Update, a.touched(t, layout, columns+", _pos, _born, _born_xid, _born_at, _end, _end_xid, _end_at, _end_op", w), born, ended)
+		columns, change.Update, touched, born, ended)
 	if !net {
 		return all
 	}
@@ -149,7 +152,8 @@ type Image struct {
 func (a *Archive) Images(ctx context.Context, t *schema.Table, layout *schema.Layout, r Range, activity Activity, net bool, each func(*Image) error) error {
 	block, w := codec.NewBlock(t.Form(layout)), r.window()
 	w.onlyNew, w.noTurns = !activity.Old, !activity.Turns
-	return a.scanImages(ctx, block, a.images(t, layout, names(block.Columns()), w, net), each)
+	columns := names(block.Columns())
+	return a.scanImages(ctx, block, images(layout, columns, a.touched(t, layout, columns+lifetimeMarks, w), w, net), each)
 }
 
 // spill lets a sort of any size finish.

@@ -9,20 +9,30 @@ import (
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
 
+var windowByParameters = window{counts: countsUntil, micros: "{after:Int64}", floor: "{floor:UInt64}",
+	from: "(bitShiftLeft(toUInt128({epoch:UInt32}), 104) + bitShiftLeft(toUInt128({floor:UInt64}), 40))"}
+
+func touchedName(layout *schema.Layout) string { return fmt.Sprint(InnerPrefix, "touched_", layout.ID) }
+
+// touchedView is the long part of both changesViews, which ClickHouse would be slow to parse twice.
+func (a *Archive) touchedView(t *schema.Table, layout *schema.Layout) object {
+	return a.inner(touchedName(layout), a.touched(t, layout, storedNames(layout)+lifetimeMarks, windowByParameters))
+}
+
 // changesView selects the table's changes, and among all changes the application's messages, in a window that is given by parameters.
 func (a *Archive) changesView(t *schema.Table, net bool) string {
-	w := window{counts: countsUntil, micros: "{after:Int64}", floor: "{floor:UInt64}",
-		from: "(bitShiftLeft(toUInt128({epoch:UInt32}), 104) + bitShiftLeft(toUInt128({floor:UInt64}), 40))"}
+	w := windowByParameters
+	const arguments = "(bounds = {bounds:Array(UInt64)}, void = {void:Array(UInt64)}, until = {until:Int64}, epoch = {epoch:UInt32}, floor = {floor:UInt64}, after = {after:Int64})"
 	const marks = ", _at, _tie, _after, _kind, _by, _when"
-	images := union(t, t.Layouts, func(layout *schema.Layout, columns string) string {
-		return "SELECT " + columns + marks + ", '' AS _name, '' AS _content FROM (" + a.images(t, layout, storedNames(layout), w, net) + ")"
+	all := union(t, t.Layouts, func(layout *schema.Layout, columns string) string {
+		return "SELECT " + columns + marks + ", '' AS _name, '' AS _content FROM (" + images(layout, storedNames(layout), "SELECT * FROM "+a.stored(touchedName(layout))+arguments, w, net) + ")"
 	})
 	columns, notes := viewColumns(t), fmt.Sprintf("%s WHERE %s AND %s", a.stored(notesTable), w.counts, w.has())
 	_, types := viewTypes(t, t.Layouts)
 	sides, more := make([]string, 2), ""
 	if !net {
 		none := join(columns, func(c viewColumn) string { return "defaultValueOfTypeName(" + literal(types[codec.Name(c.id)]) + ")" })
-		images += fmt.Sprintf(" UNION ALL SELECT %s, %s, 0, 2, 0, _xid, toUnixTimestamp64Micro(_committed_at), name, content FROM %s AND _seq > 0", none, position, notes)
+		all += fmt.Sprintf(" UNION ALL SELECT %s, %s, 0, 2, 0, _xid, toUnixTimestamp64Micro(_committed_at), name, content FROM %s AND _seq > 0", none, position, notes)
 		more = ", if(op = 'message', _prefix, NULL) AS prefix, if(op = 'message', _text, NULL) AS content"
 	}
 	for side := range sides {
@@ -43,7 +53,7 @@ func (a *Archive) changesView(t *schema.Table, net bool) string {
 			any(_name) AS _prefix, any(_content) AS _text, %s FROM (%s) GROUP BY _at, _tie) AS _changes
 		LEFT ANY JOIN (SELECT %s AS _begin, name AS _origin FROM %s AND _seq = 0) AS _origins ON bitShiftLeft(bitShiftRight(_at, 40), 40) = _begin
 		ORDER BY _at, _tie`, change.Retire, hexOf("toUInt32(bitShiftRight(_at, 72))"), hexOf("toUInt32(bitShiftRight(_at, 40))"),
-		named(0, "before."), named(1, "after."), changed, more, strings.Join(sides, ", "), images, position, notes)
+		named(0, "before."), named(1, "after."), changed, more, strings.Join(sides, ", "), all, position, notes)
 }
 
 func hexOf(number string) string { return "replaceRegexpOne(hex(" + number + "), '^0(.)', '\\\\1')" }
@@ -72,7 +82,8 @@ func (a *Archive) feedView(t *schema.Table, inner string) string {
 		a.stored(inner), a.upTo(lsn(to, forever)), constant(micros(to, forever)), constant(epoch), constant(floor), constant(after), guards, a.unpurged(t, blind, resync))
 }
 
-var spanColumns = []string{"_valid_from", "_valid_to", "_retired_at", "_row_hash"}
+var spanColumns = []codec.Definition{{Name: "_valid_from", Type: timeType}, {Name: "_valid_to", Type: codec.Optional(timeType)},
+	{Name: "_retired_at", Type: codec.Optional(timeType)}, {Name: "_row_hash", Type: "String"}}
 
 // spansView selects each version with the time in which the table's view had it. So a retired one stays valid until its row is back in PostgreSQL.
 func (a *Archive) spansView(t *schema.Table) string {

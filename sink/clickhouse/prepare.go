@@ -28,8 +28,8 @@ const tuning = "index_granularity_bytes = 1048576, min_bytes_for_wide_part = 134
 // recompress packs a part tighter once all its rows are an hour old. Doing so at once would slow every insert and small merge.
 const recompress = "toDateTime(_committed_at) + toIntervalHour(1) RECOMPRESS CODEC(ZSTD(1))"
 
-// object is a view or table with what defines it.
-type object struct{ database, name, definition string }
+// object is a view or table with what defines it. A view may declare its columns, which spares ClickHouse planning it to find them.
+type object struct{ database, name, definition, columns string }
 
 // comment marks an object as this pipeline's, and shows whether it is up to date.
 func (a *Archive) comment(o object) string {
@@ -129,7 +129,7 @@ func (a *Archive) Prepare(ctx context.Context, c *schema.Catalog) error {
 		return err
 	}
 	for _, view := range a.sharedViews() {
-		if err := a.prepareView(ctx, view, "", found); err != nil {
+		if err := a.prepareView(ctx, view, found); err != nil {
 			return err
 		}
 	}
@@ -166,40 +166,41 @@ func (a *Archive) prepareTable(ctx context.Context, t *schema.Table, found map[[
 	if err := a.prepareIndexes(ctx, t, indexes); err != nil {
 		return err
 	}
-	var inner string // an outer view records its column types, so it follows the inner ones
 	for _, view := range a.views(t) {
 		if view.database == a.store {
 			view.definition = a.readersOnly(t, view.definition)
 		} else if a.foreign(found, view.name) {
 			return problem.New(fmt.Sprintf("%s.%s exists and is not pgsilt's", a.database, view.name), "rename it, or use another database")
 		}
-		if err := a.prepareView(ctx, view, inner, found); err != nil {
+		if err := a.prepareView(ctx, view, found); err != nil {
 			return err
-		}
-		if view.database == a.store {
-			inner += view.definition
 		}
 	}
 	return nil
 }
 
-// prepareView makes a view again if it, or what it reads, has changed.
-func (a *Archive) prepareView(ctx context.Context, view object, reads string, found map[[2]string]string) error {
-	comment, security := a.comment(object{definition: view.definition + reads + a.user()}), "SQL SECURITY INVOKER"
-	if found[[2]string{view.database, view.name}] == comment {
+// prepareView makes a view again if it has changed.
+func (a *Archive) prepareView(ctx context.Context, view object, found map[[2]string]string) error {
+	comment, security := a.comment(object{definition: view.columns + view.definition + a.user()}), "SQL SECURITY INVOKER"
+	old, exists := found[[2]string{view.database, view.name}]
+	if old == comment {
 		return nil
+	}
+	create := "CREATE OR REPLACE"
+	if !exists && a.onCluster == "" { // replacing takes three writes to disk; another replica may have the view
+		create = "CREATE"
 	}
 	if view.database == a.store {
 		security = "DEFINER = CURRENT_USER SQL SECURITY DEFINER"
 	}
-	return a.exec(ctx, fmt.Sprintf("CREATE OR REPLACE VIEW %s.%s %s AS (%s) COMMENT %s",
-		identifier(view.database), identifier(view.name)+a.onCluster, security, view.definition, literal(comment)))
+	return a.exec(ctx, fmt.Sprintf("%s VIEW %s.%s %s %s AS (%s) COMMENT %s",
+		create, identifier(view.database), identifier(view.name)+a.onCluster, view.columns, security, view.definition, literal(comment)))
 }
 
 func (a *Archive) prepareLayout(ctx context.Context, layout *schema.Layout, found map[[2]string]string) error {
 	definitions, _ := codec.Storage(layout)
 	columns := join(definitions, func(d codec.Definition) string { return d.Name + " " + d.Type })
-	table := object{a.store, rowsTable(layout.ID), fmt.Sprint(columns, a.storage)}
+	table := object{database: a.store, name: rowsTable(layout.ID), definition: fmt.Sprint(columns, a.storage)}
 	var sql string
 	switch comment, exists := found[[2]string{table.database, table.name}]; {
 	case comment == a.comment(table):
@@ -216,6 +217,9 @@ func (a *Archive) prepareLayout(ctx context.Context, layout *schema.Layout, foun
 			INDEX by_lsn _lsn TYPE minmax GRANULARITY 8, INDEX by_time _committed_at TYPE minmax GRANULARITY 8
 		) %s ORDER BY (_replaces, %s, _epoch, _lsn, _seq) TTL %s SETTINGS %s, %s`,
 			a.stored(table.name), a.onCluster, sink.OpType, columns, a.engine(table.name, "ReplacingMergeTree"), keyOf(layout), recompress, tuning, durable)
+		if a.storage.Policy == "" { // nothing is left to do
+			return a.exec(ctx, sql+" COMMENT "+literal(a.comment(table)))
+		}
 	}
 	if err := a.exec(ctx, sql); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/codec"
 	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink"
 )
 
 // alias qualifies stored columns, so that a user's column of the same name does not capture them.
@@ -116,13 +117,16 @@ func (a *Archive) rowsView(t *schema.Table, layouts []*schema.Layout, where, end
 	})
 }
 
-var historyColumns = []string{"_op", "_lsn", "_seq", "_xid", "_committed_at"}
+const timeType = "DateTime64(6, 'UTC')"
+
+var historyColumns = []codec.Definition{{Name: "_op", Type: sink.OpType}, {Name: "_lsn", Type: "UInt64"}, {Name: "_seq", Type: "UInt64"},
+	{Name: "_xid", Type: "UInt64"}, {Name: "_committed_at", Type: timeType}}
 
 // versionsView selects every version, but for the tombstones with which a copy clears its way.
 func (a *Archive) versionsView(t *schema.Table) string {
 	return union(t, t.Layouts, func(layout *schema.Layout, columns string) string {
 		return fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s AND NOT (_op = 'move' AND _xid = 0)",
-			columns, strings.Join(historyColumns, ", "), a.stored(rowsTable(layout.ID)), countsByParameter)
+			columns, join(historyColumns, func(d codec.Definition) string { return d.Name }), a.stored(rowsTable(layout.ID)), countsByParameter)
 	})
 }
 
@@ -144,12 +148,16 @@ const stateView, purgesView = InnerPrefix + "state", InnerPrefix + "purges"
 
 func innerName(kind string, t *schema.Table) string { return fmt.Sprint(InnerPrefix, kind, "_", t.ID) }
 
+func (a *Archive) inner(name, definition string) object {
+	return object{database: a.store, name: name, definition: definition}
+}
+
 // sharedViews are the inner views that belong to no table.
 func (a *Archive) sharedViews() []object {
 	return []object{
-		{a.store, stateView, "SELECT argMax(checkpoint, version) AS c FROM " + a.stored(stateTable)},
-		{a.store, purgesView, fmt.Sprintf(`SELECT table_id, JSONExtractString(record, 'kind') AS _kind, JSONExtract(record, 'first', '%s') AS _first,
-			JSONExtract(record, 'last', '%[1]s') AS _last FROM %s WHERE kind = 'purge'`, markType, a.stored(journalTable))},
+		a.inner(stateView, "SELECT argMax(checkpoint, version) AS c FROM "+a.stored(stateTable)),
+		a.inner(purgesView, fmt.Sprintf(`SELECT table_id, JSONExtractString(record, 'kind') AS _kind, JSONExtract(record, 'first', '%s') AS _first,
+			JSONExtract(record, 'last', '%[1]s') AS _last FROM %s WHERE kind = 'purge'`, markType, a.stored(journalTable))),
 	}
 }
 
@@ -160,25 +168,17 @@ func (a *Archive) views(t *schema.Table) []object {
 	}
 	present, past, versions := innerName("present", t), innerName("past", t), innerName("versions", t)
 	inUse, endings := unspent(t), countsByParameter+" AND micros <= {until:Int64}"
-	objects := []object{{a.store, present, a.rowsView(t, inUse, countsUntil, endings)}, {a.store, versions, a.versionsView(t)}}
+	objects := []object{a.inner(present, a.rowsView(t, inUse, countsUntil, endings)), a.inner(versions, a.versionsView(t))}
 	if len(inUse) < len(t.Layouts) {
 		objects[0].definition = sinceShed(t, objects[0].definition)
-		objects = append(objects, object{a.store, past, a.rowsView(t, t.Layouts, countsUntil, endings)})
+		objects = append(objects, a.inner(past, a.rowsView(t, t.Layouts, countsUntil, endings)))
 	} else {
 		past = present
 	}
-
-	columns := viewColumns(t)
-	list := viewList(t)
-	extra := func(stored []string) string {
-		return join(stored, func(stored string) string {
-			name := stored
-			for slices.ContainsFunc(columns, func(c viewColumn) bool { return c.name == name }) {
-				name = "_" + name
-			}
-			return alias + "." + stored + " AS " + name
-		})
+	for _, layout := range t.Layouts {
+		objects = append(objects, a.touchedView(t, layout))
 	}
+
 	now := fmt.Sprintf("bounds = %s.1, void = %[1]s.2", a.marks())
 	lsn, micros := lsnOf("{lsn:String}"), microsOf("{time:String}")
 	guard := func(field, limit, message string) string {
@@ -191,18 +191,36 @@ func (a *Archive) views(t *schema.Table) []object {
 	tooEarly := "the archive does not have all of " + t.Name.String() + " as it stood then: its first copy was finished later, or is not yet"
 	names := t.Name.Views()
 	changes, net, spans := innerName("changes", t), innerName("net", t), innerName("spans", t)
+	parameterised := func(name, definition string) object {
+		return object{database: a.database, name: name, definition: definition}
+	}
 	return append(objects,
-		object{a.store, changes, a.changesView(t, false)}, object{a.store, net, a.changesView(t, true)}, object{a.store, spans, a.spansView(t)},
-		object{a.database, names[0], fmt.Sprintf("SELECT %s FROM %s(%s, until = %s)%s", list, a.stored(present), now, forever, whole)},
-		object{a.database, names[1], fmt.Sprintf("SELECT %s, %s FROM %s(%s)%s", list, extra(historyColumns), a.stored(versions), now, whole)},
-		object{a.database, names[2], fmt.Sprintf("SELECT %s FROM %s(%s, until = %s)%s%s", list, a.stored(past), a.upTo(lsn), forever,
+		a.inner(changes, a.changesView(t, false)), a.inner(net, a.changesView(t, true)), a.inner(spans, a.spansView(t)),
+		a.outer(t, names[0], inUse, nil, fmt.Sprintf("%s(%s, until = %s)%s", a.stored(present), now, forever, whole)),
+		a.outer(t, names[1], t.Layouts, historyColumns, fmt.Sprintf("%s(%s)%s", a.stored(versions), now, whole)),
+		parameterised(names[2], fmt.Sprintf("SELECT %s FROM %s(%s, until = %s)%s%s", viewList(t), a.stored(past), a.upTo(lsn), forever,
 			guard("lsn", lsn, tooEarly+"; or the source's LSNs have gone back since, and only a time can name that moment"),
-			cleared(fmt.Sprintf("_last.1 >= %s.3 AND _last.2 > %s", a.marks(), lsn)))},
-		object{a.database, names[3], fmt.Sprintf("SELECT %s FROM %s(%s, until = %s)%s%s", list, a.stored(past), now, constant(micros),
-			guard("micros", micros, tooEarly), cleared("_last.3 > "+micros))},
-		object{a.database, names[4], a.feedView(t, changes)}, object{a.database, names[5], a.feedView(t, net)},
-		object{a.database, names[6], fmt.Sprintf("SELECT %s, %s FROM %s(%s)%s", list, extra(spanColumns), a.stored(spans), now, whole)},
+			cleared(fmt.Sprintf("_last.1 >= %s.3 AND _last.2 > %s", a.marks(), lsn)))),
+		parameterised(names[3], fmt.Sprintf("SELECT %s FROM %s(%s, until = %s)%s%s", viewList(t), a.stored(past), now, constant(micros),
+			guard("micros", micros, tooEarly), cleared("_last.3 > "+micros))),
+		parameterised(names[4], a.feedView(t, changes)), parameterised(names[5], a.feedView(t, net)),
+		a.outer(t, names[6], t.Layouts, spanColumns, fmt.Sprintf("%s(%s)%s", a.stored(spans), now, whole)),
 	)
+}
+
+// outer is a view with no parameters, of the layouts' columns and some extra ones. Those give way to a user's column of the same name.
+func (a *Archive) outer(t *schema.Table, name string, layouts []*schema.Layout, extra []codec.Definition, from string) object {
+	columns, list := viewColumns(t), viewList(t)
+	_, types := viewTypes(t, layouts)
+	declared := join(columns, func(c viewColumn) string { return identifier(c.name) + " " + types[codec.Name(c.id)] })
+	for _, d := range extra {
+		shown := d.Name
+		for slices.ContainsFunc(columns, func(c viewColumn) bool { return c.name == shown }) {
+			shown = "_" + shown
+		}
+		list, declared = list+", "+alias+"."+d.Name+" AS "+shown, declared+", "+shown+" "+d.Type
+	}
+	return object{database: a.database, name: name, definition: "SELECT " + list + " FROM " + from, columns: "(" + declared + ")"}
 }
 
 // fromState evaluates an expression of c, the checkpoint. ClickHouse evaluates equal subqueries once per query, so views read together, and their guards, agree.
