@@ -21,17 +21,13 @@ func (s *Snapshot) Read(ctx context.Context, work Reading) error { return s.db.r
 func (db *DB) Read(ctx context.Context, work Reading) error { return db.read(ctx, "", work) }
 
 func (db *DB) read(ctx context.Context, snapshot string, work Reading) error {
-	conn, err := db.begin(ctx, snapshot)
-	if err != nil {
-		return err
-	}
 	token := rand.Int32()
-	setUp := fmt.Sprintf("SET LOCAL lock_timeout = 1; SELECT pg_advisory_xact_lock_shared(%d, 0)", token)
+	setUp := fmt.Sprintf("; SET LOCAL lock_timeout = 1; SELECT pg_advisory_xact_lock_shared(%d, 0)", token)
 	if snapshot == "" { // these reads are brief, and may be over before they have a watchdog
 		setUp += "; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 	}
-	if _, err := conn.Exec(ctx, setUp); err != nil {
-		end(conn)
+	conn, err := db.begin(ctx, snapshot, setUp)
+	if err != nil {
 		return err
 	}
 	working, stop := context.WithCancel(ctx)

@@ -29,7 +29,7 @@ type Snapshot struct {
 // Snapshot takes a snapshot, or adopts the exported one that is named, and
 // holds it until Close.
 func (db *DB) Snapshot(ctx context.Context, exported string) (*Snapshot, error) {
-	conn, err := db.begin(ctx, exported)
+	conn, err := db.begin(ctx, exported, "")
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +51,8 @@ func (s *Snapshot) Close() { end(s.conn) }
 // Conn is a session that sees the snapshot. It must take no table locks.
 func (s *Snapshot) Conn() *pgx.Conn { return s.conn.Conn() }
 
-func (db *DB) begin(ctx context.Context, snapshot string) (*pgxpool.Conn, error) {
+// begin starts a transaction, and runs the statements in more in the same round trip.
+func (db *DB) begin(ctx context.Context, snapshot, more string) (*pgxpool.Conn, error) {
 	conn, err := db.Acquire(ctx)
 	if err != nil {
 		return nil, err
@@ -60,7 +61,7 @@ func (db *DB) begin(ctx context.Context, snapshot string) (*pgxpool.Conn, error)
 	if snapshot != "" {
 		sql += "; SET TRANSACTION SNAPSHOT " + Literal(snapshot)
 	}
-	if _, err := conn.Exec(ctx, sql); err != nil {
+	if _, err := conn.Exec(ctx, sql+more); err != nil {
 		end(conn)
 		return nil, err
 	}

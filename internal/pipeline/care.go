@@ -80,13 +80,15 @@ func (s *session) alert(settle bool) {
 func (s *session) work(ctx context.Context) error {
 	reconciler := s.reconciler()
 	failures := map[schema.OID]int{}
-	for {
+	for nextLook := time.Now().Add(lookEvery); ; {
 		state := s.feed.latest()
 		var err error
+		copying := false
 		if slices.ContainsFunc(state.Catalog.Segments, state.Catalog.Turned) { // the stream sees to it, and a reconcile must come after
 			_, err = s.CatchUp(ctx)
 		} else if due := dueSegments(state, failures); len(due) > 0 {
 			err = reconciler.Next(ctx, state, due)
+			copying = err == nil && slices.ContainsFunc(s.feed.latest().Catalog.Segments, func(s *schema.Segment) bool { return s.State == schema.Copying })
 		} else if gap := state.Catalog.OpenGap(); gap != nil && gap.Rewound != 0 {
 			err = reconciler.PairOff(ctx, state)
 		} else if unchecked := state.Catalog.Where(needsCheck(state.Catalog)); len(unchecked) > 0 {
@@ -99,9 +101,12 @@ func (s *session) work(ctx context.Context) error {
 		if err := s.recover(ctx, err, failures); err != nil {
 			return err
 		}
-		// A long copy does not keep the catalog from being watched.
-		if err := s.watcher.look(ctx); err != nil {
-			return err
+		// A long copy does not keep the catalog from being watched, nor does a large catalog take more than a 20th of its time.
+		if began := time.Now(); !copying || began.After(nextLook) {
+			if err := s.watcher.look(ctx); err != nil {
+				return err
+			}
+			nextLook = time.Now().Add(min(20*time.Since(began), lookAtLeastEvery))
 		}
 	}
 }
