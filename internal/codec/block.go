@@ -139,6 +139,9 @@ func (b *Block) Hash(dst []byte, values [][]byte) []byte {
 	return append(dst, sum[:]...)
 }
 
+// StoredHash is the key that a received row of a multiset is stored under.
+func (b *Block) StoredHash(row int) []byte { return b.hash.at(row) }
+
 // SetHash replaces the key of a multiset's last row.
 func (b *Block) SetHash(hash []byte) { copy(b.hash.data[len(b.hash.data)-b.hash.width:], hash) }
 

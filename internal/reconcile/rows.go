@@ -76,6 +76,12 @@ func (t *transaction) mend(ctx context.Context, pair *proof.Pair) (uint64, error
 	if err != nil || digests.Equal() {
 		return 0, err
 	}
+	if len(pair.Shape.Key) == 0 {
+		if err := t.Sides.Archive.VacateDamaged(ctx, pair.Selection, t.reserve); err != nil {
+			return 0, err
+		}
+		pair.Cut = t.withOwnRows()
+	}
 	var rows atomic.Uint64
 	wanted, deletes := map[int]*marks{}, t.writer(ctx, pair, &rows, nil)
 	err = pair.Diff(ctx, func(d *proof.Difference) error {

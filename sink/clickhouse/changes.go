@@ -169,16 +169,11 @@ func (a *Archive) scanImages(ctx context.Context, block *codec.Block, sql string
 		image        Image
 	)
 	sql = fmt.Sprintf("SELECT _at, _tie, _after, _kind, _again, _by, _when, %s FROM (%s) ORDER BY _at, _tie, _after%s", names(block.Columns()), sql, spill)
-	into := append(proto.Results{{Data: &at}, {Data: &tie}, {Data: &after}, {Data: &kind}, {Data: &again}, {Data: &xid}, {Data: &micros}}, results(block.Columns())...)
-	return plain(a.t.scan(ctx, sql, into, func() (err error) {
-		for row := 0; row < block.Rows() && err == nil; row++ {
-			image = Image{placeOf(at[row]), placeOf(tie[row]), xid[row], micros[row], after[row] != 0, change.Op(kind[row]), again[row] != 0, image.Tuple[:0]}
-			if image.Tuple, err = block.AppendTuple(image.Tuple, row); err == nil {
-				err = each(&image)
-			}
-		}
-		return err
-	}))
+	leading := proto.Results{{Data: &at}, {Data: &tie}, {Data: &after}, {Data: &kind}, {Data: &again}, {Data: &xid}, {Data: &micros}}
+	return a.numbered(ctx, leading, block, sql, func(row int, tuple []byte) error {
+		image = Image{placeOf(at[row]), placeOf(tie[row]), xid[row], micros[row], after[row] != 0, change.Op(kind[row]), again[row] != 0, tuple}
+		return each(&image)
+	})
 }
 
 // present is true of the versions in segments that are part of the table.

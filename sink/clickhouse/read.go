@@ -91,17 +91,19 @@ func (a *Archive) Rows(ctx context.Context, s Selection, each func(tuple []byte)
 }
 
 func (a *Archive) tuples(ctx context.Context, block *codec.Block, sql string, each func(tuple []byte) error, wanted ...proto.InputColumn) error {
+	return a.numbered(ctx, nil, block, sql, func(_ int, tuple []byte) error { return each(tuple) }, wanted...)
+}
+
+// numbered reads a query's first columns into leading and the rest into block, and passes on each row with its index in them.
+func (a *Archive) numbered(ctx context.Context, leading proto.Results, block *codec.Block, sql string, each func(row int, tuple []byte) error, wanted ...proto.InputColumn) error {
 	var tuple []byte
-	return plain(a.t.scan(ctx, sql, results(block.Columns()), func() (err error) {
-		for row := range block.Rows() {
-			if tuple, err = block.AppendTuple(tuple[:0], row); err != nil {
-				return err
-			}
-			if err := each(tuple); err != nil {
-				return err
+	return plain(a.t.scan(ctx, sql, append(leading, results(block.Columns())...), func() (err error) {
+		for row := 0; row < block.Rows() && err == nil; row++ {
+			if tuple, err = block.AppendTuple(tuple[:0], row); err == nil {
+				err = each(row, tuple)
 			}
 		}
-		return nil
+		return err
 	}, wanted...))
 }
 
@@ -214,22 +216,15 @@ func (a *Archive) Occupied(ctx context.Context, segments []*schema.Segment) (map
 
 // Sums is Sum for each of several segments of one shape, in one query.
 func (a *Archive) Sums(ctx context.Context, shape *schema.Shape, segments []schema.SegmentID, cut Cut) (map[schema.SegmentID]digest.Sum, error) {
-	var (
-		owners proto.ColUInt32
-		tuple  []byte
-	)
+	var owners proto.ColUInt32
 	block, sums := codec.NewBlock(shape), map[schema.SegmentID]digest.Sum{}
 	sql := a.newest(layoutOf(shape), "_segment, "+names(block.Columns()), cut.of(segments...), reading{})
-	err := a.t.scan(ctx, sql, append(proto.Results{{Data: &owners}}, results(block.Columns())...), func() (err error) {
-		for row := 0; row < block.Rows() && err == nil; row++ {
-			tuple, err = block.AppendTuple(tuple[:0], row)
-			sum := sums[schema.SegmentID(owners[row])]
-			sum.Add(digest.Of(xxh3.Hash128(tuple)))
-			sums[schema.SegmentID(owners[row])] = sum
-		}
-		return err
+	return sums, a.numbered(ctx, proto.Results{{Data: &owners}}, block, sql, func(row int, tuple []byte) error {
+		sum := sums[schema.SegmentID(owners[row])]
+		sum.Add(digest.Of(xxh3.Hash128(tuple)))
+		sums[schema.SegmentID(owners[row])] = sum
+		return nil
 	})
-	return sums, plain(err)
 }
 
 // Unseen counts the segment's versions within the cut's bounds that its snapshot does not see.

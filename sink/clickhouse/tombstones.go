@@ -1,8 +1,10 @@
 package clickhouse
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
@@ -17,6 +19,30 @@ type Reserve func(count uint64) change.Position
 // Vacate appends a tombstone for every selected row.
 func (a *Archive) Vacate(ctx context.Context, s Selection, reserve Reserve) error {
 	return a.bury(ctx, s, a.selection(s, keyOf(layoutOf(s.Shape))), change.Move, reserve)
+}
+
+// VacateDamaged does so for the rows of a multiset whose values are not those that their key was made from, and for their twins.
+// No delete could name them, as its key is made from the values.
+func (a *Archive) VacateDamaged(ctx context.Context, s Selection, reserve Reserve) error {
+	block, values, damaged := codec.NewBlock(s.Shape), make([][]byte, len(s.Shape.Columns)), map[string]bool{}
+	var hash []byte
+	err := a.numbered(ctx, nil, block, a.selection(s, names(block.Columns())), func(row int, tuple []byte) error {
+		err := schema.SplitTuple(tuple, values)
+		if hash = block.Hash(hash[:0], values); !bytes.Equal(hash, block.StoredHash(row)) {
+			damaged[string(block.StoredHash(row))] = true
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for some := range slices.Chunk(slices.Collect(maps.Keys(damaged)), 100_000) {
+		s.keys = fmt.Sprintf("%s IN (SELECT reinterpretAsUInt128(unhex(arrayJoin([%s]))))", names(block.Key()), join(some, func(hash string) string { return fmt.Sprintf("'%x'", hash) }))
+		if err := a.Vacate(ctx, s, reserve); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Again says which rows may be old ones that were written again.

@@ -36,6 +36,7 @@ const (
 	wantedTable    = "_pgsilt_wanted"
 )
 
+// dial connects to the first address.
 func dial(ctx context.Context, options *driver.Options, settings map[string]string) (transport, error) {
 	for name, value := range options.Settings {
 		if _, pinned := settings[name]; !pinned {
@@ -46,7 +47,7 @@ func dial(ctx context.Context, options *driver.Options, settings map[string]stri
 		return dialHTTP(ctx, *options, settings)
 	}
 	client := ch.Options{
-		Database: options.Auth.Database, User: options.Auth.Username, Password: options.Auth.Password,
+		Address: options.Addr[0], Database: options.Auth.Database, User: options.Auth.Username, Password: options.Auth.Password,
 		TLS: options.TLS, DialTimeout: options.DialTimeout, HandshakeTimeout: 6 * options.DialTimeout, ClientName: "pgsilt",
 	}
 	if options.Compression != nil && options.Compression.Method != driver.CompressionNone {
@@ -55,16 +56,13 @@ func dial(ctx context.Context, options *driver.Options, settings map[string]stri
 	for name, value := range settings {
 		client.Settings = append(client.Settings, ch.Setting{Key: name, Value: value})
 	}
-	var err error
-	for _, client.Address = range options.Addr {
-		n := &native{options: chpool.Options{ClientOptions: client, MaxConns: maxConnections}}
-		var pool *chpool.Pool
-		if pool, err = chpool.Dial(ctx, n.options); err == nil {
-			n.pool.Store(pool)
-			return n, nil
-		}
+	n := &native{options: chpool.Options{ClientOptions: client, MaxConns: maxConnections}}
+	pool, err := chpool.Dial(ctx, n.options)
+	if err != nil {
+		return nil, err
 	}
-	return nil, err
+	n.pool.Store(pool)
+	return n, nil
 }
 
 // exception returns the code and the text of an error from the server, or zero.

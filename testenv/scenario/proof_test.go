@@ -53,6 +53,19 @@ func afterTheProof(e *testenv.Env, sql string) *testenv.Process {
 	return p
 }
 
+func TestADamagedValueInAKeylessTableIsRepaired(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, "CREATE TABLE k (a int, v text); ALTER TABLE k REPLICA IDENTITY FULL; INSERT INTO k VALUES (1, 'x'), (1, 'x'), (1, 'x'), (2, 'y'), (3, 'z')")
+	e.Configure("k").Sync()
+	e.Admin("ALTER TABLE " + e.Store() + ".rows_1 UPDATE c2 = 'wrong' WHERE _seq IN (2, 4)")
+	e.Expect(3, "verify")
+	says(t, e.Must("verify", "--repair"), "repaired")
+	e.Same("SELECT a, v FROM k ORDER BY a")
+	e.Exec("DELETE FROM k WHERE a = 2 OR ctid = '(0,1)'")
+	e.Must("verify")
+	e.Same("SELECT a, v FROM k ORDER BY a")
+}
+
 func TestAWriteBetweenProofAndLock(t *testing.T) {
 	bothWays(t, func(t *testing.T, start func(*testenv.Env)) {
 		e := testenv.New(t, ev+evRows).Configure(evKept)
