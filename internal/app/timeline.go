@@ -12,6 +12,7 @@ import (
 
 	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/internal/task"
 	"github.com/pgsilt/pgsilt/retention"
@@ -26,6 +27,8 @@ func (a *App) Receipts(ctx context.Context, table string, limit int) ([]*change.
 	}
 	if t := state.Catalog.Find(table); t != nil {
 		table = t.Name.String()
+	} else if table != "" {
+		return nil, problem.Usage("the archive has no table "+table, "name one that `pgsilt status` lists")
 	}
 	return a.archive.LatestReceipts(ctx, clickhouse.Durable(&state.Checkpoint), table, limit)
 }

@@ -43,7 +43,7 @@ func JSONFor(t schema.Type) JSON {
 	case "timestamp":
 		return moment("2006-01-02T15:04:05.999999", 1, 1e6)
 	case "timestamptz":
-		return moment("2006-01-02T15:04:05.999999Z", 1, 1e6)
+		return moment(time.RFC3339Nano, 1, 1e6)
 	}
 	if s, ok := natural(t); ok && strings.HasPrefix(s.name, "UInt") {
 		return func(dst, wire []byte) []byte {

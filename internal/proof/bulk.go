@@ -58,14 +58,17 @@ func (m *Moment) Agreeing(ctx context.Context, segments []*schema.Segment) (map[
 				ids = append(ids, r.Segment)
 			}
 			sums, err := m.sides.Archive.Sums(ctx, reads[0].Shape, ids, m.cut())
+			if err != nil {
+				return err
+			}
 			mu.Lock()
 			defer mu.Unlock()
 			for _, r := range reads {
-				if err == nil && sums[r.Segment] == r.sum {
+				if sums[r.Segment] == r.sum {
 					agreeing[r.oid] = r.sum.Rows
 				}
 			}
-			return ctx.Err()
+			return nil
 		})
 	}
 	return agreeing, group.Wait()

@@ -103,6 +103,7 @@ func TestTheAPIDoesTheJob(t *testing.T) {
 	a.Expect(200, "POST /api/retain?yes=true", retainBody)
 	require.False(t, exists(e, "ev_jan"))
 	require.Contains(t, a.Expect(200, "GET /api/receipts", "")+a.Expect(200, "GET /api/tasks/1", ""), "ev_jan")
+	a.Expect(400, "GET /api/receipts?table=missing", "")
 	for lines := bufio.NewScanner(events.Body); !strings.Contains(lines.Text(), `"done"`); {
 		require.True(t, lines.Scan())
 	}
@@ -135,6 +136,27 @@ func TestTheAPIDoesTheJob(t *testing.T) {
 	for line := range strings.Lines(p.Log()) {
 		require.True(t, json.Valid([]byte(line)), line)
 	}
+}
+
+func TestATokenIsRevokedWhileTheSourceIsDown(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, ev)
+	proxy, a := testenv.NewProxy(t, e.Server.Port), e.Listen()
+	e.Source = proxy.Through(e.Source)
+	p := running(e.Configure("ev"))
+	a.Expect(200, "GET /api/tasks", "")
+	mend := proxy.Cut()
+	a.Expect(503, "GET /api/tasks", "")
+	a.Expect(200, "GET /healthz", "")
+
+	const next = "the-operators-next-token"
+	e.More = strings.Replace(e.More, testenv.OperatorToken, next, 1)
+	e.Configure("ev")
+	p.Signal(syscall.SIGHUP)
+	p.AwaitLog("the old one stays")
+	a.Expect(401, "GET /api/session", "")
+	mend()
+	a.As(next).Expect(200, "GET /api/tasks", "")
 }
 
 func TestTLSWithGeneratedTokens(t *testing.T) {

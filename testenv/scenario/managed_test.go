@@ -62,6 +62,16 @@ func TestTheWholeJobWithOnlyTheListedGrants(t *testing.T) {
 	}
 }
 
+func TestNoGrantsAreGivenThatCouldBreakACascade(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, `CREATE TABLE p (id int PRIMARY KEY); CREATE TABLE c (id int PRIMARY KEY, p int REFERENCES p ON DELETE CASCADE)`).Configure("p", "c")
+	e.Must("check", "--sql")
+	e.Exec("CREATE TRIGGER same BEFORE UPDATE ON c FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()")
+	result := e.Expect(1, "check", "--sql")
+	says(t, result, "a superuser owns c")
+	require.Empty(t, result.Stdout)
+}
+
 func TestBesidePartman(t *testing.T) {
 	t.Parallel()
 	e := testenv.New(t, "CREATE TABLE m (id int, at timestamptz NOT NULL, PRIMARY KEY (id, at)) PARTITION BY RANGE (at)").Configure("{name: m, retention: {keep: 2 months}}")
