@@ -27,9 +27,9 @@ lint: $(LINT) ## run go vet and golangci-lint
 	go vet -tags pagila ./...
 	$(LINT) run
 
-bench: ## time pgsilt beside its peers; BENCH=NAME for one, ARGS='-rows N -rounds N'
+bench: ## time pgsilt beside its peers; BENCH=NAME for one, ARGS='-rows N -rounds N', PAGILA=DIR
 	@scripts/need postgresql
-	go test ./testenv/bench -run '^$$' -bench $(BENCH) -benchtime 1x -timeout 2h $(ARGS)
+	PAGILA=$(abspath $(PAGILA)) go test ./testenv/bench -run '^$$' -bench $(BENCH) -benchtime 1x -timeout 2h $(ARGS)
 
 fuzz: ## run every fuzz target for FUZZTIME
 	@set -e; for file in $$(grep -rl --include '*_test.go' '^func Fuzz' .); do \

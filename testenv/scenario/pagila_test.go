@@ -4,7 +4,6 @@ package scenario
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -12,19 +11,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pgsilt/pgsilt/internal/app"
-	"github.com/pgsilt/pgsilt/internal/localpg"
 	"github.com/pgsilt/pgsilt/testenv"
 )
 
-// TestPagila needs $PAGILA to name a folder with pagila-schema.sql and pagila-data.sql.
 func TestPagila(t *testing.T) {
 	e := testenv.New(t)
-	bin, err := localpg.Bin()
-	require.NoError(t, err)
-	for _, file := range []string{"pagila-schema.sql", "pagila-data.sql"} {
-		output, err := exec.Command(filepath.Join(bin, "psql"), "-qX", "-v", "ON_ERROR_STOP=1", "-f", filepath.Join(os.Getenv("PAGILA"), file), e.URL).CombinedOutput()
-		require.NoError(t, err, string(output))
-	}
+	e.LoadPagila()
 	query := func(sql string) string { return strings.TrimSpace(e.Must("query", sql).Stdout) }
 
 	says(t, e.Must("init", "--source", e.URL), "15 tables")

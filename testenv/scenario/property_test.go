@@ -36,8 +36,10 @@ var generators = map[string]*rapid.Generator[string]{
 	"bigint":       rapid.Map(rapid.Int64(), func(n int64) string { return fmt.Sprintf("'%d'", n) }),
 	"float8":       rapid.Map(rapid.Float64(), func(f float64) string { return fmt.Sprintf("'%g'", f) }),
 	"date":         rapid.Map(rapid.IntRange(-2e6, 2e9), func(n int) string { return fmt.Sprintf("date '2000-01-01' + %d", n) }),
-	"timestamptz":  rapid.Map(rapid.Int64Range(-2e17, 9e17), func(n int64) string { return fmt.Sprintf("timestamptz 'epoch' + interval '%d us'", n) }),
-	"text":         rapid.OneOf(rapid.StringMatching(`'[^'\x00]{0,20}'`), rapid.StringMatching(`big\([0-9]\)`)),
+	"timestamptz": rapid.Map(rapid.Int64Range(-2e17, 9e17), func(n int64) string {
+		return fmt.Sprintf("timestamptz 'epoch' + interval '%d hours %d us'", n/3600e6, n%3600e6%2e9)
+	}),
+	"text": rapid.OneOf(rapid.StringMatching(`'[^'\x00]{0,20}'`), rapid.StringMatching(`big\([0-9]\)`)),
 }
 
 func newRandom(t *rapid.T) *random {

@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/pgsilt/pgsilt/testenv"
@@ -133,7 +134,7 @@ func (s sample) literal(i int) string {
 // installed creates the custom types, and returns the samples that the server has.
 func installed(e *testenv.Env) []sample {
 	e.Exec(customTypes)
-	all := samples[:len(samples):len(samples)]
+	all := slices.Clone(samples)
 	if e.Value("SELECT current_setting('server_version_num')::int >= 150000") == "t" {
 		all = append(all, keyable("numeric(3,-2)", "12345", "0"), keyable("numeric(2,5)", "0.00012", "0"))
 	}
