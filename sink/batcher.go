@@ -36,7 +36,9 @@ type Batcher struct {
 	// dirty: the batch has changes. ready: some are whole. asked: a marker has
 	// been seen. urgent: its transaction has ended.
 	dirty, ready, asked, urgent bool
-	err                         error
+	// awaited, unless zero, is a position that is urgent once it is reached.
+	awaited checkpoint.LSN
+	err     error
 }
 
 var _ change.Receiver = (*Batcher)(nil)
@@ -109,11 +111,26 @@ func (b *Batcher) Advance(lsn checkpoint.LSN, micros int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.filling.Through, b.filling.Micros = lsn, cmp.Or(micros, b.filling.Micros)
-	if b.asked || b.dirty && !b.ready {
+	if b.arrive(); b.asked || b.dirty && !b.ready {
 		b.signal()
 	}
 	b.ready, b.urgent = b.ready || b.dirty, b.urgent || b.asked
 	b.dirty, b.asked = false, false
+}
+
+// Await has the batch written as soon as it reaches lsn, for a caller who cannot put a marker there.
+func (b *Batcher) Await(lsn checkpoint.LSN) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.awaited = lsn
+	b.arrive()
+}
+
+func (b *Batcher) arrive() {
+	if b.awaited != 0 && b.filling.Through >= b.awaited {
+		b.awaited, b.urgent = 0, true
+		b.signal()
+	}
 }
 
 // Run writes batches to sink until ctx ends or a write fails.

@@ -181,7 +181,7 @@ func (a *App) RunOnce(ctx context.Context, role Role) (_ *Caught, err error) {
 			c.Unpublished = err.Error()
 		}
 	}
-	return c, nil
+	return c, r.Drain(ctx)
 }
 
 func caught(state *clickhouse.State, began time.Time) *Caught {

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/pgsilt/pgsilt/capture"
@@ -19,12 +20,14 @@ type Carrier struct {
 	worker
 	config   *config.Config
 	progress *progress.Display
+	// confirmed is what the slot was told when a spell ended in good order.
+	confirmed atomic.Uint64
 }
 
 // Carry starts a carrier. Close it.
 func Carry(ctx context.Context, db *pg.DB, c *config.Config, display *progress.Display, options Options) *Carrier {
 	options.Revive = nil
-	carrier := &Carrier{worker{source: capture.NewSource(db, c), half: ledger.Capture, options: options}, c, display}
+	carrier := &Carrier{worker: worker{source: capture.NewSource(db, c), half: ledger.Capture, options: options}, config: c, progress: display}
 	carrier.start(ctx, func(ctx context.Context, spell *spell) error {
 		return (&haul{spell: spell, carrier: carrier}).run(ctx)
 	}, func(context.Context) error { return nil })

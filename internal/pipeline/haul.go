@@ -57,6 +57,7 @@ func (h *haul) run(stop context.Context) (err error) {
 	}
 	last, cancel := context.WithTimeout(context.WithoutCancel(stop), time.Minute)
 	defer cancel()
+	h.carrier.confirmed.Store(h.durable.Load())
 	return h.source.Advance(last, reader.Durable())
 }
 

@@ -11,9 +11,11 @@ import (
 	"time"
 
 	"github.com/pgsilt/pgsilt/capture"
+	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/proof"
 	"github.com/pgsilt/pgsilt/internal/schema"
+	"github.com/pgsilt/pgsilt/sink"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
 	"github.com/pgsilt/pgsilt/sink/jetstream"
 )
@@ -41,6 +43,8 @@ type Keeper struct {
 	feed    feed
 	// polled is the latest state that was read from the archive.
 	polled atomic.Pointer[clickhouse.State]
+	// batcher is the latest session's.
+	batcher atomic.Pointer[sink.Batcher]
 }
 
 // Start starts a keeper, which shares its fate with a carrier unless that is nil. Close it.
@@ -70,6 +74,21 @@ func Start(ctx context.Context, sides *proof.Sides, carrier *Carrier, options Op
 
 // Streaming reports whether this process owns the pipeline and has set it up.
 func (k *Keeper) Streaming() bool { return k.feed.latest() != nil }
+
+// Drain stops its carrier, if this process runs both halves, and archives all that the slot has been told of. The relay can then go without a gap.
+func (k *Keeper) Drain(ctx context.Context) error {
+	batcher := k.batcher.Load()
+	if k.carrier == nil || !k.carrier.owning.Load() || batcher == nil || !k.Streaming() {
+		return nil
+	}
+	if err := k.carrier.Close(); err != nil {
+		return err
+	}
+	confirmed := checkpoint.LSN(k.carrier.confirmed.Load())
+	batcher.Await(confirmed)
+	_, err := k.await(ctx, func(s *clickhouse.State) bool { return s.Durable.LSN() >= confirmed })
+	return err
+}
 
 // Close stops the keeper, and then its carrier, in good order.
 func (k *Keeper) Close() error { return cmp.Or(k.worker.Close(), k.closeCarrier()) }

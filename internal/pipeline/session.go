@@ -27,6 +27,8 @@ type session struct {
 	sides *proof.Sides
 	feed  *feed
 	log   log
+	// batching tells the keeper of the batcher.
+	batching func(*sink.Batcher)
 
 	tracker *tracker
 	watcher *watcher
@@ -42,7 +44,7 @@ type session struct {
 }
 
 func newSession(k *Keeper, spell *spell) *session {
-	s := &session{spell: spell, sides: k.sides, feed: &k.feed, alerts: make(chan struct{}, 1)}
+	s := &session{spell: spell, sides: k.sides, feed: &k.feed, batching: k.batcher.Store, alerts: make(chan struct{}, 1)}
 	s.tracker = &tracker{archive: k.sides.Archive, publish: k.feed.set, wary: k.source.MissesAttached(), ended: map[schema.SegmentID]change.Ending{}, suspected: map[string]uint32{}}
 	s.watcher = &watcher{session: s, unreadable: map[schema.OID]setback{}}
 	s.applier = &applier{tracker: s.tracker, alert: s.alert, rest: s.rest, notice: s.watcher.notice, misses: map[schema.SegmentID]sink.Miss{}}
@@ -127,6 +129,7 @@ func (s *session) run(stop context.Context) error {
 	batcher := sink.NewBatcher(s.applier.epoch, state.Durable.LSN())
 	decoder := capture.NewDecoder(capture.Start{Pipeline: s.source.Name, Archive: state.Catalog.Signer(), LSN: s.start, XID: xid},
 		decoderCatalog{s.tracker, s.watcher}, batcher)
+	s.batching(batcher)
 	slog.Info("streaming", "from", s.start)
 
 	group, ctx := errgroup.WithContext(stop)

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"context"
 	"fmt"
 	"strconv"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/pgsilt/pgsilt/internal/app"
 	"github.com/pgsilt/pgsilt/testenv"
@@ -57,11 +59,22 @@ func TestTheHalvesRunApart(t *testing.T) {
 
 func TestTheRelayCanBeAddedReplacedAndTakenAway(t *testing.T) {
 	t.Parallel()
-	e := testenv.New(t, keyed)
+	e := testenv.New(t, keyed, "CREATE TABLE busy (id serial PRIMARY KEY)")
+	writing, stop := context.WithCancel(t.Context())
+	var writer errgroup.Group
+	session := e.Connect()
+	writer.Go(func() (err error) {
+		for writing.Err() == nil && err == nil {
+			err = session.Try("INSERT INTO busy DEFAULT VALUES; SELECT pg_sleep(0.002)")
+		}
+		return err
+	})
 	for id, route := range []string{"", embeddedRelay, testenv.NewNATS(t, "").Start().Relay(), ""} {
 		e.Exec(fmt.Sprintf("INSERT INTO t VALUES (%d)", id))
-		e.ConfigureWith(route, "t").Sync()
+		e.ConfigureWith(route, "t", "busy").Sync()
 	}
+	stop()
+	require.NoError(t, writer.Wait())
 	require.Equal(t, "copy\ninsert\ninsert\ninsert", e.Read("SELECT _op FROM t__history ORDER BY id"))
 	require.Empty(t, status(e).Gaps)
 
