@@ -23,6 +23,8 @@ type Look struct {
 	Previous uint64
 	// Dropped lists the relations of unproven segments that no longer exist.
 	Dropped []schema.OID
+	// MissesAttached means that the log can leave out the changes to a partition that has been attached.
+	MissesAttached bool
 	// Whole reports whether a table's first copy is complete.
 	Whole func(schema.TableID) bool
 	// Retired returns the segment in which retention dropped or detached the relation, or zero.
@@ -33,6 +35,7 @@ type Look struct {
 // Apply changes c to match.
 func Apply(c *schema.Catalog, look Look) {
 	listed := map[schema.TableID]bool{}
+	copying := slices.ContainsFunc(c.Segments, func(s *schema.Segment) bool { return s.State == schema.Copying })
 	for _, found := range look.Tables {
 		t := match(c, look, found)
 		if t == nil || listed[t.ID] {
@@ -40,7 +43,7 @@ func Apply(c *schema.Catalog, look Look) {
 		}
 		listed[t.ID] = true
 		if look.Drained || rootOID(found) == t.OID && found.Problem == nil {
-			(&table{c: c, look: look, t: t, found: found}).apply()
+			(&table{c: c, look: look, t: t, found: found, copying: copying}).apply()
 		}
 	}
 	if !look.Drained {
@@ -116,6 +119,8 @@ type table struct {
 	look  Look
 	t     *schema.Table
 	found *catalog.Table
+	// copying means that some table's first copy is under way.
+	copying bool
 
 	segments map[schema.OID]*schema.Segment // open or unproven
 	ids      map[*catalog.Leaf][]schema.ColumnID

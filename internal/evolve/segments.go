@@ -20,6 +20,8 @@ func (w *table) applyLeaf(leaf *catalog.Leaf) {
 		s = w.add(leaf, schema.Stale, "it was made during a gap")
 	default:
 		s = w.add(leaf, schema.Unchecked, "it is new")
+		// It can be compared only after a first copy, which may take hours. Readers wait for that only if its changes are being missed.
+		s.Unheard = !leaf.Published() || w.look.MissesAttached || !w.copying
 	}
 	switch {
 	case leaf.Problem == nil && leaf.Published():
@@ -29,6 +31,9 @@ func (w *table) applyLeaf(leaf *catalog.Leaf) {
 		s.State, s.Reason = schema.Blocked, leaf.Problem.Line()
 	default:
 		s.State, s.Reason = schema.Blocked, "it is not published yet"
+	}
+	if s.State == schema.Blocked && w.look.Drained { // one relation's trouble stops no other
+		s.Unheard = false
 	}
 	s.Name, s.Owner, s.Bound = leaf.Name, leaf.Owner, leaf.Bound
 	if s.Parent = leaf.Inherits; leaf.Parent != nil {
@@ -75,6 +80,7 @@ func (w *table) follow(s *schema.Segment, leaf *catalog.Leaf) *schema.Segment {
 	case s.Layout == 0:
 	case s.Print != leaf.Print():
 		s.Doubt(schema.Unchecked, w.look.LSN, "it was rewritten, given a column with a default, or published anew")
+		s.Unheard = s.Unheard || w.look.MissesAttached && leaf.Parent != nil
 	case lost && gained: // to the stream, a column dropped and added again looks untouched
 		s.Doubt(schema.Unchecked, w.look.LSN, "its columns changed")
 	case slices.ContainsFunc(w.reread, s.Has):

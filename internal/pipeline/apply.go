@@ -27,7 +27,7 @@ type applier struct {
 	alert func(settle bool)
 	// rest returns once mirroring is not paused.
 	rest func(context.Context) error
-	// notice takes in the partitions whose changes the log may have left out.
+	// notice takes in the relations whose changes the log may have left out.
 	notice func(context.Context) error
 	fills  filler
 
@@ -52,6 +52,9 @@ func (a *applier) Write(ctx context.Context, b *sink.Batch) error {
 	defer cancel()
 	group, inserting := errgroup.WithContext(patient)
 	group.SetLimit(4)
+	if b.Rows() {
+		group.Go(func() error { return a.notice(inserting) })
+	}
 	for _, block := range b.Blocks {
 		group.Go(func() error { return a.archive.Insert(inserting, block) })
 	}
@@ -61,11 +64,6 @@ func (a *applier) Write(ctx context.Context, b *sink.Batch) error {
 	}
 	if err := a.fill(ctx, b.Unfilled); err != nil {
 		return err
-	}
-	if b.Rows() {
-		if err := a.notice(ctx); err != nil {
-			return err
-		}
 	}
 	if err := a.advance(ctx, b.Through, b.Micros, b.Requests); err != nil {
 		return err

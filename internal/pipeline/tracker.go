@@ -21,8 +21,6 @@ type tracker struct {
 	archive *clickhouse.Archive
 	// publish is called with each state once it is committed. Nobody changes that state again.
 	publish func(*clickhouse.State)
-	// wary means that the log may have left out a new partition's changes, so readers wait until it has been compared.
-	wary bool
 	// began is the source's clock when the session began.
 	began   time.Time
 	version atomic.Uint64
@@ -127,13 +125,12 @@ func lingering(ctx context.Context) (context.Context, context.CancelFunc) {
 }
 
 // reveal moves the visible mark, unless readers would see part of a transaction:
-// they would while a table that they can read is waiting for a repair.
+// they would while a table that they can read is waiting for a repair, or for a look at a relation that has joined it.
 func (t *tracker) reveal() {
 	s, c := &t.state, t.state.Catalog
 	unfinished, inUse := map[schema.TableID]bool{}, map[schema.LayoutID]bool{}
 	for _, segment := range c.Segments {
-		unheard := t.wary && segment.State == schema.Unchecked && !segment.Loaded
-		if (segment.Due() || unheard) && s.IsWhole(segment.Table) {
+		if (segment.Due() || segment.Unheard && segment.Open()) && s.IsWhole(segment.Table) {
 			return
 		}
 		unfinished[segment.Table] = unfinished[segment.Table] || segment.Due() || segment.State == schema.Blocked && !segment.Loaded

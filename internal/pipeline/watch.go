@@ -11,8 +11,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pgsilt/pgsilt/capture"
 	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/config"
 	"github.com/pgsilt/pgsilt/internal/evolve"
 	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/schema"
@@ -31,8 +33,8 @@ type watcher struct {
 	previous atomic.Uint64
 	// unreadable holds the relations that a reconcile or a comparison failed on, for a while.
 	unreadable map[schema.OID]setback
-	// partitions is as notice last found them. Only the applier uses it.
-	partitions []schema.OID
+	// arrivals is only for notice.
+	arrivals capture.Arrivals
 }
 
 type setback struct {
@@ -52,19 +54,13 @@ func (w *watcher) Refresh(ctx context.Context) error {
 	return err
 }
 
-// notice takes in new partitions, for the applier, where the log may give no sign of them.
+// notice takes in the relations that have joined a table, for the applier. The log may give no sign of them.
 func (w *watcher) notice(ctx context.Context) error {
-	if !w.source.MissesAttached() {
-		return nil
-	}
-	known, err := w.partitions, error(nil)
-	if w.partitions, err = w.source.Partitions(ctx); err != nil {
+	masks := slices.ContainsFunc(w.sides.Config.Tables, func(t config.Table) bool { return t.PartitionNames != nil })
+	if arrived, err := w.arrivals.Since(ctx, w.source.DB, masks); !arrived {
 		return err
 	}
-	if slices.ContainsFunc(w.partitions, func(oid schema.OID) bool { _, found := slices.BinarySearch(known, oid); return !found }) {
-		return w.Refresh(ctx)
-	}
-	return nil
+	return w.Refresh(ctx)
 }
 
 // look publishes what should be published and takes in the whole catalog.
@@ -108,6 +104,7 @@ func (w *watcher) read(ctx context.Context) (look evolve.Look, err error) {
 			unproven = append(unproven, s.OID)
 		}
 	})
+	look.MissesAttached = w.source.MissesAttached()
 	look.Previous = cmp.Or(w.previous.Load(), uint64(w.start))
 	if look.Tables, err = catalog.Describe(ctx, w.source.DB, w.sides.Config, known); err != nil {
 		return look, err

@@ -74,6 +74,8 @@ type Segment struct {
 	Away bool `json:"away,omitempty"`
 	// Revives is the retired segment of the same relation, whose unchanged rows it is to take over.
 	Revives SegmentID `json:"revives,omitempty"`
+	// Unheard means that it has joined its table with rows or changes that the log may not have carried. Readers wait until it has been compared.
+	Unheard bool `json:"unheard,omitempty"`
 	// Loaded means that it has been copied once.
 	Loaded bool `json:"loaded,omitempty"`
 	// Print changes whenever its rows may have changed outside the log.
@@ -118,7 +120,7 @@ func (s *Segment) Clear(lsn uint64, now time.Time) {
 		s.State, s.Reason = Stale, "it changed outside the log while it was being copied"
 	}
 	if s.Suspect < lsn {
-		s.State, s.Reason, s.Checked = Live, "", now
+		s.State, s.Reason, s.Checked, s.Unheard = Live, "", now, false
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"testing"
 
@@ -96,16 +97,27 @@ func TestAQueryThatOutlastsARetypeIsNeverWrong(t *testing.T) {
 	require.Equal(t, "0\t0\t1", e.Read(sql))
 }
 
-// PostgreSQL 14 sends nothing of a table that it has seen unpublished, even once that is attached to a published one.
-func TestATableThatWasWrittenToAndThenAttached(t *testing.T) {
+// The log has nothing of a relation until pgsilt publishes it. PostgreSQL 14 also sends nothing of one that it has seen unpublished, even once it is attached.
+func TestReadersWaitForARelationThatJoinsATable(t *testing.T) {
 	t.Parallel()
-	e := testenv.New(t, `CREATE TABLE total (id int PRIMARY KEY, n int); INSERT INTO total VALUES (1, 0);
-		CREATE TABLE parts (id int PRIMARY KEY, n int) PARTITION BY RANGE (id); CREATE TABLE late (LIKE parts INCLUDING ALL)`)
-	running(e.Configure("total", "parts"))
-	e.Exec("INSERT INTO late VALUES (0, 0)", "ALTER TABLE parts ATTACH PARTITION late DEFAULT")
-	for n := 1; n <= 3; n++ {
-		e.Exec(fmt.Sprintf("INSERT INTO parts VALUES (%d, 1); UPDATE total SET n = n + 1", n))
-		e.AwaitRead(fmt.Sprint(n), "SELECT n FROM total")
-		require.Equal(t, fmt.Sprint(n), e.Read("SELECT sum(n) FROM parts"))
+	const plain, partitioned = "CREATE TABLE parts (id int PRIMARY KEY, n int)", "CREATE TABLE parts (id int PRIMARY KEY, n int) PARTITION BY RANGE (id)"
+	for name, way := range map[string]struct{ create, table, join string }{
+		"attached":       {partitioned + "; CREATE TABLE parts_202001 (LIKE parts INCLUDING ALL)", "parts", "INSERT INTO parts_202001 VALUES (0, 0);; ALTER TABLE parts ATTACH PARTITION parts_202001 DEFAULT"},
+		"attached again": {partitioned + "; CREATE TABLE parts_202001 PARTITION OF parts DEFAULT", "parts", "ALTER TABLE parts DETACH PARTITION parts_202001;; INSERT INTO parts_202001 VALUES (0, 0);; ALTER TABLE parts ATTACH PARTITION parts_202001 DEFAULT"},
+		"inheriting":     {plain, "parts", "CREATE TABLE parts_202001 (PRIMARY KEY (id)) INHERITS (parts)"},
+		"by name":        {strings.Replace(plain, "parts", "parts_201912", 1), "{name: parts, partition_names: parts_YYYYMM}", "CREATE TABLE parts_202001 (LIKE parts_201912 INCLUDING ALL)"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := testenv.New(t, "CREATE TABLE total (id int PRIMARY KEY, n int); INSERT INTO total VALUES (1, -1)", way.create)
+			running(e.Configure("total", way.table))
+			e.Exec("UPDATE total SET n = 0")
+			e.AwaitRead("0", "SELECT n FROM total")
+			e.Exec(strings.Split(way.join, ";;")...)
+			for n := 1; n <= 3; n++ {
+				e.Exec(fmt.Sprintf("INSERT INTO parts_202001 VALUES (%d, 1); UPDATE total SET n = n + 1", n))
+				e.AwaitRead(fmt.Sprint(n), "SELECT n FROM total")
+				require.Equal(t, fmt.Sprint(n), e.Read("SELECT sum(n) FROM parts"))
+			}
+		})
 	}
 }

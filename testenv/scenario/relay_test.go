@@ -60,6 +60,7 @@ func TestTheHalvesRunApart(t *testing.T) {
 func TestTheRelayCanBeAddedReplacedAndTakenAway(t *testing.T) {
 	t.Parallel()
 	e := testenv.New(t, keyed, "CREATE TABLE busy (id serial PRIMARY KEY)")
+	e.ProxyArchive().Poison("latency", "upstream", `{"latency": 30}`) // so that capture gets ahead
 	writing, stop := context.WithCancel(t.Context())
 	var writer errgroup.Group
 	session := e.Connect()
