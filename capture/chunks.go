@@ -20,6 +20,7 @@ import (
 const (
 	chunkLog    = 160 << 20
 	chunkMemory = "256MB"
+	maxJoined   = 3
 	// maxReread is where rereading costs about as much as chunks save. It is lower inside a huge
 	// transaction, which is decoded again for each chunk and shows as chunks that bring little.
 	maxReread, maxBarrenReread = 3 << 30, 1 << 30
@@ -124,8 +125,10 @@ func (b *backlog) next(ctx context.Context, l *lane) (*chunk, error) {
 	if !b.chunksPay {
 		return nil, nil
 	}
-	c := &chunk{from: b.end, to: b.end + (b.aim-b.end)/b.chunks, head: b.aim, turn: b.last, done: make(chan struct{})}
-	if b.chunks--; b.chunks == 0 {
+	// Where much is reread for each chunk, taking several at once pays, although PostgreSQL then spills part of them to disk.
+	taken := min(max(checkpoint.LSN(l.restart.Behind(l.confirmed)/(3*chunkLog/2)), 1), maxJoined, b.chunks)
+	c := &chunk{from: b.end, to: b.end + (b.aim-b.end)*taken/b.chunks, head: b.aim, turn: b.last, done: make(chan struct{})}
+	if b.chunks -= taken; b.chunks == 0 {
 		c.micros = b.micros
 	}
 	b.end, b.last = c.to, c.done
