@@ -36,14 +36,21 @@ var (
 		}
 		return server, err
 	})
-	binary = sync.OnceValues(func() (string, error) {
-		path := filepath.Join(scratch, "pgsilt")
-		if output, err := exec.Command("go", "build", "-o", path, "github.com/pgsilt/pgsilt/cmd/pgsilt").CombinedOutput(); err != nil {
-			return "", errors.Join(err, errors.New(string(output)))
-		}
-		return path, nil
-	})
+	binary = sync.OnceValues(build)
 )
+
+// build makes the binary under test, with the race detector if the tests have it. $PGSILT_BINARY names another instead.
+func build() (string, error) {
+	path := filepath.Join(scratch, "pgsilt")
+	if other := os.Getenv("PGSILT_BINARY"); other != "" {
+		return path, os.Symlink(other, path)
+	}
+	output, err := exec.Command("go", "build", fmt.Sprint("-race=", Race), "-o", path, "github.com/pgsilt/pgsilt/cmd/pgsilt").CombinedOutput()
+	if err != nil {
+		return "", errors.Join(err, errors.New(string(output)))
+	}
+	return path, nil
+}
 
 func atExit(cleanup func()) {
 	mu.Lock()
