@@ -74,6 +74,11 @@ type Checkpoint struct {
 // Version orders checkpoints.
 func (c *Checkpoint) Version() uint64 { return uint64(c.Term)<<32 | uint64(c.Counter) }
 
+// Precedes reports whether a version is this checkpoint's, or a later one of the same term.
+func (c *Checkpoint) Precedes(version uint64) bool {
+	return version >= c.Version() && uint32(version>>32) == c.Term
+}
+
 // Resume hands the checkpoint to a new owner, who streams from lsn. Unless the
 // last owner stopped cleanly right there, its epoch is sealed, which hides
 // whatever it wrote or may yet write beyond its checkpoint.

@@ -14,6 +14,7 @@ import (
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/proof"
+	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/internal/task"
 )
 
@@ -46,6 +47,7 @@ func (p *Policy) Execute(ctx context.Context, e Execution, plan []*Item) ([]*Ite
 	sides := *e.Sides
 	sides.DB = p.db
 	r := &run{Policy: p, Execution: e, sides: &sides, items: plan, removed: map[*catalog.Leaf]int64{}}
+	r.dropOldWatches(ctx)
 	limit, beyond := p.limit(e.Limit)
 	worked := 0
 	for _, item := range plan {
@@ -68,6 +70,17 @@ func (p *Policy) Execute(ctx context.Context, e Execution, plan []*Item) ([]*Ite
 	}
 	err := r.tidy(ctx, true)
 	return r.items, err
+}
+
+// dropOldWatches clears up after a run that was killed during a proof.
+func (r *run) dropOldWatches(ctx context.Context) {
+	var oids []schema.OID
+	for _, t := range r.Tables() {
+		for _, leaf := range t.Leaves {
+			oids = append(oids, leaf.OID)
+		}
+	}
+	r.sides.Unwatch(ctx, oids...)
 }
 
 // tidy drops the children's partitions that have been emptied, and at the end rebuilds.

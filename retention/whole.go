@@ -93,17 +93,17 @@ func (r *run) removeGroup(ctx context.Context, item *Item, group proof.Set) (err
 func (r *run) proveAndRemove(ctx context.Context, item *Item, leaves []*catalog.Leaf) error {
 	items, claims := make([]*Item, len(leaves)), make([]proof.Claim, len(leaves))
 	for i, leaf := range leaves {
-		var unwatch func()
+		var watch *proof.Watch
 		err := pg.Persist(ctx, r.Block.Retries, item.Partition, func() (err error) {
-			unwatch, err = r.sides.Watch(ctx, leaf)
+			watch, err = r.sides.Watch(ctx, leaf)
 			return err
 		})
 		if err != nil {
 			return err
 		}
-		defer unwatch()
+		defer watch.Close(ctx)
 		err = pg.Persist(ctx, r.Block.Retries, item.Partition, func() (err error) {
-			claims[i].Proof, err = r.sides.Prove(ctx, leaf, r.CatchUp)
+			claims[i].Proof, err = watch.Prove(ctx, r.CatchUp)
 			return busyIfLocked(err)
 		})
 		if err != nil && leaf != item.Leaf {
@@ -151,7 +151,7 @@ func (r *run) remove(ctx context.Context, item *Item, leaves []*catalog.Leaf, cl
 		}
 		return err
 	}
-	// What is seen now holds under the lock, as the proofs show that these leaves were not written to since
+	// What is seen now holds under the lock, as the watches show that these leaves were not written to since
 	// before. Where there is no proof, or other leaves matter and there is time, it is looked at again.
 	began := time.Now()
 	if err := r.look(ctx, 0, unchanged); err != nil {
@@ -163,15 +163,14 @@ func (r *run) remove(ctx context.Context, item *Item, leaves []*catalog.Leaf, cl
 	for _, lock := range locks {
 		r.db.Quiet(ctx, lock.Table)
 	}
-	// Catching up now leaves little to wait for under the lock.
-	if _, err := r.CatchUp(ctx); err != nil {
+	if err := r.sides.StillStored(ctx, claims); err != nil {
 		return nil, err
 	}
 	err = r.db.Locked(ctx, locks, func(ctx context.Context, tx pgx.Tx) (err error) {
 		if err := r.checkHolds(ctx, tx, r.sides.Config.Name, leaves); err != nil {
 			return err
 		}
-		if receipts, err = r.sides.Redeem(ctx, tx, r.CatchUp, claims); err != nil {
+		if receipts, err = r.sides.Redeem(ctx, tx, claims); err != nil {
 			return err
 		}
 		if again {

@@ -61,3 +61,14 @@ func writerOf(tables []string) Writer {
 			table, lastID[table], random.IntN(20), random.IntN(100_000))
 	}
 }
+
+// Expired makes a table with a partition for each of the first days of 2020, and so many rows in each.
+func Expired(table string, partitions, rows int) string {
+	var sql strings.Builder
+	fmt.Fprintf(&sql, "CREATE TABLE %s (id int, day date, note text, PRIMARY KEY (id, day)) PARTITION BY RANGE (day);", table)
+	for day := range partitions {
+		fmt.Fprintf(&sql, "CREATE TABLE %[1]s_%[2]d PARTITION OF %[1]s FOR VALUES FROM (date '2020-01-01' + %[2]d) TO (date '2020-01-02' + %[2]d);", table, day)
+	}
+	fmt.Fprintf(&sql, "INSERT INTO %s SELECT g, date '2020-01-01' + g %% %d, md5(g::text) FROM generate_series(1, %d) g;", table, partitions, partitions*rows)
+	return sql.String()
+}

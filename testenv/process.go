@@ -118,6 +118,16 @@ func (p *Process) Log() string { return p.stderr.String() }
 // Signal sends a signal, unless the process has exited.
 func (p *Process) Signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
 
+// Freeze stops it dead, and returns once it has stopped.
+func (p *Process) Freeze() (resume func()) {
+	p.Signal(syscall.SIGSTOP)
+	Eventually(p.t, "the process to freeze", func() bool {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID())) // the wait fails if it has exited
+		return strings.Contains(string(status), "State:\tT")
+	})
+	return func() { p.Signal(syscall.SIGCONT) }
+}
+
 // Kill is kill -9.
 func (p *Process) Kill() Result {
 	p.Signal(syscall.SIGKILL)

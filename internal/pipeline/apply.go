@@ -19,6 +19,9 @@ import (
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
 )
 
+// concurrentInserts is how many tables are written at once. A batch has an insert for each, and a distant server is slow to answer.
+const concurrentInserts = 16
+
 // applier is the sink.Sink that writes the stream to the archive.
 type applier struct {
 	*tracker
@@ -51,7 +54,7 @@ func (a *applier) Write(ctx context.Context, b *sink.Batch) error {
 	patient, cancel := lingering(ctx)
 	defer cancel()
 	group, inserting := errgroup.WithContext(patient)
-	group.SetLimit(4)
+	group.SetLimit(concurrentInserts)
 	if b.Rows() {
 		group.Go(func() error { return a.notice(inserting) })
 	}

@@ -31,12 +31,31 @@ func (s *Sides) Moment(ctx context.Context, catchUp CatchUp) (*Moment, error) {
 	if err != nil {
 		return nil, err
 	}
-	state, err := catchUp(ctx)
+	state, err := s.storedState(ctx, catchUp)
 	if err != nil {
 		snapshot.Close()
 		return nil, err
 	}
 	return &Moment{snapshot, state, s, time.Now()}, nil
+}
+
+// storedState catches up, and makes sure that any other process would read the archive by the state that it returns.
+// An owner's own state is no evidence of that: it may have been fenced out.
+func (s *Sides) storedState(ctx context.Context, catchUp CatchUp) (*clickhouse.State, error) {
+	for range 5 {
+		state, err := catchUp(ctx)
+		if err != nil {
+			return nil, err
+		}
+		current, err := s.Archive.Current(ctx, &state.Checkpoint)
+		if current || err != nil {
+			return state, err
+		}
+		if err := s.DB.Breathe(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return nil, &Refusal{Reason: "another process has taken over the archive"}
 }
 
 // Close releases the snapshot.

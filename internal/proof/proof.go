@@ -8,9 +8,7 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/digest"
@@ -22,13 +20,15 @@ import (
 )
 
 // Proof shows that the archive durably held every row of a relation at one
-// snapshot, and no change to it since, up to a checkpoint. Only Prove makes one.
+// snapshot. Only Prove makes one.
 type Proof struct {
 	leaf  *catalog.Leaf
 	state *clickhouse.State
 	// comparison is nil for a table that the config says not to archive.
 	comparison *Comparison
 	rows       uint64
+	// watch is nil if the proof is only a forecast.
+	watch *Watch
 }
 
 // Refusal is a finding that forbids the removal, as opposed to a failure to check.
@@ -98,13 +98,6 @@ func (s *Sides) Prove(ctx context.Context, leaf *catalog.Leaf, catchUp CatchUp) 
 	if err := moment.checkRestorable(ctx, leaf, "true"); err != nil {
 		return nil, err
 	}
-	unseen, err := s.Archive.Unseen(ctx, c.Selection)
-	if err != nil {
-		return nil, err
-	}
-	if unseen > 0 {
-		return nil, written(unseen)
-	}
 	p.comparison, p.rows = c, c.Source.Rows
 	return p, nil
 }
@@ -158,89 +151,61 @@ type Claim struct {
 	Bytes int64
 }
 
-// Redeem checks that the proofs still hold and writes the removals' receipts. The
-// transaction must have the relations locked against writers, and go on to remove them.
-//
-// With writers locked out, a marker committed now follows every change that
-// the relations will ever have. Once the archive is durable past the marker, it
-// holds them all, and there must be none that the proofs did not cover. What the
-// log does not carry shows in the catalog, which must be as it was.
-func (s *Sides) Redeem(ctx context.Context, tx pgx.Tx, catchUp CatchUp, claims []Claim) ([]*change.Receipt, error) {
-	var (
-		state     *clickhouse.State
-		relations map[schema.OID]*catalog.Relation
-		oids      []schema.OID
-		group     errgroup.Group
-	)
+// StillStored refuses proofs that were made against a checkpoint which no longer counts. Call it just before taking the locks.
+func (s *Sides) StillStored(ctx context.Context, claims []Claim) error {
 	for _, claim := range claims {
+		if claim.state.Term != claims[0].state.Term {
+			return errStartedOver
+		}
+	}
+	current, err := s.Archive.Current(ctx, &claims[0].state.Checkpoint)
+	if err == nil && !current {
+		return errStartedOver
+	}
+	return err
+}
+
+var errStartedOver = &Refusal{Reason: "the pipeline started over after the proof", Outdated: true}
+
+// Redeem checks that the proofs still hold and writes the removals' receipts. The
+// transaction must have the relations locked exclusively, and go on to remove them.
+//
+// It asks only PostgreSQL. The watches show that no row has been written, and the
+// catalog, which must be as it was, shows whatever else could have changed one.
+func (s *Sides) Redeem(ctx context.Context, tx pgx.Tx, claims []Claim) ([]*change.Receipt, error) {
+	var oids []schema.OID
+	for _, claim := range claims {
+		if claim.watch == nil {
+			return nil, fmt.Errorf("%s was not watched during its proof", claim.leaf.Name)
+		}
 		oids = append(oids, claim.leaf.OID)
 	}
-	group.Go(func() (err error) {
-		state, err = s.unwritten(ctx, catchUp, claims)
-		return err
-	})
-	group.Go(func() (err error) {
-		if relations, err = catalog.Relations(ctx, tx, s.Config.Log(), oids); err != nil {
-			return err
-		}
-		return noStrays(ctx, tx, oids)
-	})
-	if err := group.Wait(); err != nil {
+	relations, err := catalog.Relations(ctx, tx, s.Config.Log(), oids)
+	if err != nil {
 		return nil, err
 	}
 	receipts := make([]*change.Receipt, len(claims))
 	for i, claim := range claims {
-		if err := claim.holds(state, relations[claim.leaf.OID]); err != nil {
+		now := relations[claim.leaf.OID]
+		if !reflect.DeepEqual(now, claim.leaf.Relation) || claim.comparison != nil && !now.Published() {
+			return nil, &Refusal{Reason: "its storage, columns, bounds or publication changed after the proof", Outdated: true}
+		}
+		if err := claim.watch.end(ctx, tx); err != nil {
 			return nil, err
 		}
-		receipts[i] = receipt(claim.leaf, claim.Mode)
-		if receipts[i].Rows, receipts[i].Bytes = claim.rows, claim.Bytes; claim.comparison != nil {
-			receipts[i].Segment, receipts[i].Digest = claim.comparison.Segment, claim.comparison.Source.String()
-			receipts[i].Form = signature(claim.state.Catalog, claim.comparison.Segment)
-		}
+		receipts[i] = claim.receipt()
 	}
-	return receipts, s.record(ctx, tx, state, receipts)
+	return receipts, s.record(ctx, tx, claims[0].state, receipts)
 }
 
-// unwritten waits for the archive, and refuses if it has any change that came after a proof.
-func (s *Sides) unwritten(ctx context.Context, catchUp CatchUp, claims []Claim) (*clickhouse.State, error) {
-	state, err := catchUp(ctx)
-	if err != nil && ctx.Err() != nil {
-		return nil, &pg.BusyError{Reason: fmt.Sprintf("the archive did not catch up within lock_budget (%s)", s.DB.Budget)}
+func (c Claim) receipt() *change.Receipt {
+	r := receipt(c.leaf, c.Mode)
+	r.Rows, r.Bytes = c.rows, c.Bytes
+	if c.comparison != nil {
+		r.Segment, r.Digest = c.comparison.Segment, c.comparison.Source.String()
+		r.Form = signature(c.state.Catalog, c.comparison.Segment)
 	}
-	var (
-		selections []clickhouse.Selection
-		proven     []checkpoint.LSN
-	)
-	for _, claim := range claims {
-		if err == nil && claim.comparison != nil {
-			now := claim.comparison.Selection
-			now.Cut.Bounds, now.Cut.Void = state.Durable, state.Void
-			selections, proven = append(selections, now), append(proven, claim.state.Durable.LSN())
-		}
-	}
-	if len(selections) == 0 {
-		return state, err
-	}
-	changes, err := s.Archive.Since(ctx, selections, proven)
-	if changes > 0 {
-		return nil, written(changes)
-	}
-	return state, err
-}
-
-func (p *Proof) holds(state *clickhouse.State, now *catalog.Relation) error {
-	same := reflect.DeepEqual(now, p.leaf.Relation)
-	if c := p.comparison; c != nil {
-		if obstacle := Obstacle(state, p.leaf.OID); obstacle != "" {
-			return &Refusal{Reason: obstacle}
-		}
-		same = same && state.Catalog.Relation(p.leaf.OID).ID == c.Segment && state.Catalog.SinceEpoch() == c.Cut.Since && now.Published()
-	}
-	if !same {
-		return &Refusal{Reason: "its storage, columns, bounds or publication changed after the proof", Outdated: true}
-	}
-	return nil
+	return r
 }
 
 func signature(c *schema.Catalog, id schema.SegmentID) schema.Signature {
@@ -255,7 +220,7 @@ func receipt(leaf *catalog.Leaf, mode change.Mode) *change.Receipt {
 func (s *Sides) record(ctx context.Context, tx pgx.Tx, state *clickhouse.State, receipts []*change.Receipt) error {
 	same, err := ledger.Unbroken(ctx, tx, s.Config.Name, state.Term)
 	if err == nil && !same {
-		return &Refusal{Reason: "the pipeline started over after the proof", Outdated: true}
+		return errStartedOver
 	}
 	for i := 0; i < len(receipts) && err == nil; i++ {
 		err = ledger.Write(ctx, tx, state.Catalog.Archive, receipts[i])

@@ -123,7 +123,7 @@ func TestAnArchiveThatCannotCatchUp(t *testing.T) {
 		app.Exec("INSERT INTO ev VALUES (9, '2020-01-09', 'not archived'); COMMIT")
 		result := p.Wait()
 		require.Equal(t, 3, result.Code)
-		says(t, result, "the archive did not catch up within lock_budget", "the archive cannot catch up")
+		says(t, result, "it was written to after the proof", "the archive cannot catch up")
 		require.Equal(t, "3", e.Value("SELECT count(*) FROM ev_jan"))
 	})
 	t.Run("ClickHouse refuses its writes", func(t *testing.T) {
