@@ -25,12 +25,22 @@ func (s Source) Origin(ctx context.Context) (o Origin, err error) {
 	return o, err
 }
 
+// Reached notes where and when the server was last reached. Only a process that may move the source changes a known address.
+func Reached(known *schema.Source, now schema.Source, mayMove bool) {
+	known.Started = now.Started
+	if mayMove || known.Address == "" {
+		known.Address = now.Address
+	}
+}
+
 // Progress is how far a half of the pipeline has got.
 type Progress struct {
 	Origin
 	Half ledger.Half
 	LSN  checkpoint.LSN
 	Beat uint64
+	// Term is that of the archive's latest owner, or zero for capture.
+	Term uint32
 }
 
 // Gap says why the log, whose origin is now, does not go on from p, or returns "". A reader of
@@ -49,6 +59,12 @@ func (s Source) Gap(ctx context.Context, now Origin, p Progress, confirmed check
 	if err != nil {
 		return "", err
 	}
+	term := p.Term
+	if own != nil && p.Term != 0 {
+		if term, err = ledger.Term(ctx, s.DB, s.Name); err != nil {
+			return "", err
+		}
+	}
 	switch gap := checkpoint.Gap(p.LSN, slot.Slot); {
 	case !now.Source.SameDatabase(p.Source):
 		return "another database was adopted as the source", nil
@@ -58,6 +74,8 @@ func (s Source) Gap(ctx context.Context, now Origin, p Progress, confirmed check
 		return s.Released(ctx, gap)
 	case p.Half == ledger.Apply && own != nil && own.Apply.Beat < p.Beat, p.Half == ledger.Capture && leader != nil && leader.Capture.Beat < p.Beat:
 		return "the source is an old copy: it lacks what it had at the last checkpoint", nil
+	case term < p.Term:
+		return "the archive was last written from another copy of the source", nil
 	case now.Publications != p.Publications:
 		return Republished, nil
 	}

@@ -42,8 +42,8 @@ func (s Source) Identify(ctx context.Context) (id schema.Source, err error) {
 	if err != nil {
 		return id, err
 	}
-	id.System, id.Timeline = system.SystemID, system.Timeline
-	err = s.DB.QueryRow(ctx, `SELECT oid FROM pg_database WHERE datname = current_database()`).Scan(&id.Database)
+	id.System, id.Timeline, id.Address = system.SystemID, system.Timeline, s.DB.Address()
+	err = s.DB.QueryRow(ctx, `SELECT oid, `+pg.StartedSQL+` FROM pg_database WHERE datname = current_database()`).Scan(&id.Database, &id.Started)
 	return id, err
 }
 

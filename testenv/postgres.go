@@ -32,13 +32,40 @@ func Shell(t T, server *localpg.Server, script string) {
 // Standby starts a streaming replica of a server, on the physical slot `standby`.
 func Standby(t testing.TB, primary *localpg.Server, settings ...string) *localpg.Server {
 	t.Helper()
-	standby := Postgres(t, append(settings, "fsync=off")...)
-	standby.Crash()
-	standby.Password = primary.Password
-	Shell(t, standby, fmt.Sprintf(`rm -r data; pg_basebackup -d '%s' -D data -c fast -N -C -S standby; touch data/standby.signal
-		echo "primary_conninfo = '%[1]s'\nprimary_slot_name = 'standby'" >> data/postgresql.auto.conf`, primary.URL("postgres")))
-	require.NoError(t, standby.Resume(t.Context()))
-	return standby
+	return copyBy(t, primary, fmt.Sprintf(`pg_basebackup -d '%s' -D data -c fast -N -C -S standby; touch data/standby.signal
+		echo "primary_conninfo = '%[1]s'\nprimary_slot_name = 'standby'" >> data/postgresql.auto.conf`, primary.URL("postgres")), settings...)
+}
+
+// Copy starts what pg_basebackup makes of a server, as a server of its own.
+func Copy(t testing.TB, original *localpg.Server) *localpg.Server {
+	t.Helper()
+	return copyBy(t, original, fmt.Sprintf("pg_basebackup -d '%s' -D data -c fast -N", original.URL("postgres")))
+}
+
+// ColdCopy starts a copy of a stopped server's files, which has its slots too.
+func ColdCopy(t testing.TB, original *localpg.Server) *localpg.Server {
+	t.Helper()
+	return copyBy(t, original, "cp -aL "+original.Dir+"/data data")
+}
+
+func copyBy(t testing.TB, original *localpg.Server, script string, settings ...string) *localpg.Server {
+	t.Helper()
+	server := Postgres(t, append(settings, "fsync=off")...)
+	server.Crash()
+	server.Password = original.Password
+	Shell(t, server, "rm -r data; "+script)
+	require.NoError(t, server.Resume(t.Context()))
+	return server
+}
+
+// At is the same pipeline, with a folder of its own, for its database on another server. Configure it.
+func (e *Env) At(server *localpg.Server) *Env {
+	e.t.Helper()
+	other, database := *e, *e.Database
+	other.Database, other.Dir = &database, fmt.Sprint(e.Dir, "_at_", server.Port)
+	require.NoError(e.t, os.Mkdir(other.Dir, 0o700))
+	other.MoveTo(server)
+	return &other
 }
 
 // Newer starts an empty server with the same password as old: from $PG_NEW_BIN, or else of the same version.

@@ -30,6 +30,13 @@ func NewProxy(t T, port int) *Proxy {
 // Through rewrites the server's address in a text to the proxy's.
 func (p *Proxy) Through(text string) string { return strings.Replace(text, p.to, p.from, 1) }
 
+// Redirect closes every connection, and leads new ones to another port.
+func (p *Proxy) Redirect(port int) {
+	mend := p.Cut()
+	p.proxy.Upstream = fmt.Sprint("127.0.0.1:", port)
+	mend()
+}
+
 // Cut closes every connection and refuses new ones, until mend is called.
 func (p *Proxy) Cut() (mend func()) {
 	p.proxy.Stop()

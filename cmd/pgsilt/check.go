@@ -32,6 +32,7 @@ func (c *cli) check() *cobra.Command {
 				}
 				return show(c, map[string]string{"sql": grants}, false, func(w io.Writer) { fmt.Fprint(w, grants) })
 			}
+			a.Config.IsRun = true
 			report, err := a.Survey(ctx)
 			if err != nil {
 				return err

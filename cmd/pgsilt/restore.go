@@ -30,7 +30,7 @@ needs only the archive, not the source.`,
 		Args: cobra.ExactArgs(1),
 	}
 	cmd.RunE = c.with(func(ctx context.Context, a *app.App, args []string) error {
-		if err := refuseEmpty(cmd, "partition", "where", "as-of", "to", "into"); err != nil {
+		if err := refuseEmpty(cmd, "partition", "where", "as-of", "receipt", "to", "into"); err != nil {
 			return err
 		}
 		request.Table = args[0]
@@ -45,6 +45,7 @@ needs only the archive, not the source.`,
 	flags.StringVar(&request.Partition, "partition", "", "only this partition, which is recreated if it is gone")
 	flags.StringVar(&request.Where, "where", "", "only the rows that satisfy this `SQL` condition, as query would read it")
 	flags.StringVar(&request.AsOf, "as-of", "", "the table as it stood at this time or LSN")
+	flags.StringVar(&request.Receipt, "receipt", "", "the rows of the removal with this `NUMBER` or chain link, as they were removed")
 	flags.BoolVar(&request.Children, "children", false, "also the rows that refer to them by foreign keys, at any depth")
 	flags.StringVar(&to, "to", "", "write to the PostgreSQL at this `URL` instead of the source")
 	flags.StringVar(&request.Into, "into", "", "write to this `TABLE`, which is created if need be")

@@ -32,7 +32,8 @@ SIGHUP has it read the config again.`,
 			return err
 		}
 		half := app.Role(strings.ToLower(role))
-		if a.Config.AdoptSource = adopt; !once {
+		a.Config.AdoptSource, a.Config.IsRun = adopt, true
+		if !once {
 			return c.serve(ctx, a.Config, half)
 		}
 		caught, err := a.RunOnce(ctx, half)
@@ -46,7 +47,7 @@ SIGHUP has it read the config again.`,
 	})
 	cmd.Flags().BoolVar(&once, "once", false, "exit when all that was committed before the start is archived")
 	cmd.Flags().StringVar(&role, "role", "", "with a relay, run only this `HALF`: capture or apply")
-	cmd.Flags().BoolVar(&adopt, "adopt-source", false, "go on with a source that was upgraded, or dumped and restored")
+	cmd.Flags().BoolVar(&adopt, "adopt-source", false, "let this server take the source's place, after an upgrade, a move or a recovery")
 	return c.waiting(cmd)
 }
 

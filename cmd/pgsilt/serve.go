@@ -64,6 +64,7 @@ func (c *cli) reload(ctx context.Context, old *config.Config, role app.Role, ser
 	if err != nil {
 		return nil, err
 	}
+	loaded.IsRun = true
 	listener := func(c *config.Config) string {
 		if c.Listen == nil {
 			return ""

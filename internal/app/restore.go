@@ -104,12 +104,21 @@ func (a *App) mirrors(ctx context.Context, db *pg.DB, state *clickhouse.State) (
 	if err != nil || entry == nil || entry.Archive != state.Catalog.Archive {
 		return false, err
 	}
-	slot, err := capture.NewSource(db, a.Config).Slot(ctx)
-	if err != nil || slot.Exists && !slot.Foreign {
-		return err == nil, err
+	then := state.Catalog.Source
+	if db.Address() == pg.AddressIn(a.Config.Source) || db.Address() == then.Address || db.Started == then.Started {
+		return db.Config().ConnConfig.Database == a.sourceDatabase(), nil
 	}
-	// The slot is lost, or this is a copy. Only the config can say which.
+	if then.Address != "" {
+		return false, nil
+	}
+	slot, err := capture.NewSource(db, a.Config).Slot(ctx) // format 1 did not record the address
+	return slot.Exists && !slot.Foreign, err
+}
+
+func (a *App) sourceDatabase() string {
 	source, err := pgx.ParseConfig(a.Config.Source)
-	target := db.Config().ConnConfig
-	return err == nil && source.Host == target.Host && source.Port == target.Port && source.Database == target.Database, nil
+	if err != nil {
+		return ""
+	}
+	return source.Database
 }

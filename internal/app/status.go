@@ -100,13 +100,11 @@ func (a *App) gap(ctx context.Context, state *clickhouse.State) (string, error) 
 	if err != nil {
 		return "", err
 	}
-	if err := preflight.Belongs(ctx, a.source(), a.Config, state, now.Source); err != nil {
-		return "", err
+	gap, err := preflight.Admit(ctx, a.source(), a.Config, a.archive, state, now)
+	if err == nil && state.Catalog.OpenGap() != nil {
+		return state.Catalog.OpenGap().Cause, nil
 	}
-	if open := state.Catalog.OpenGap(); open != nil {
-		return open.Cause, nil
-	}
-	return preflight.CurrentGap(ctx, a.source(), a.archive, state, now, a.relay != nil)
+	return gap, err
 }
 
 func (a *App) lag(ctx context.Context, s *Status, state *clickhouse.State) error {

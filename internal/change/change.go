@@ -78,8 +78,9 @@ const (
 	Restored Reason = "restored"
 	// Thinned ends nothing. It records the receipt of a deletion of some rows, whose tombstones follow it.
 	Thinned Reason = "thinned"
-	// Undone ends nothing. It records that the source, having gone back in time, lacks a receipt. Should it have it again, it counts again.
+	// Undone ends nothing. It records that the source, having gone back in time, lacks a receipt. Redone records that it has it again.
 	Undone Reason = "undone"
+	Redone Reason = "redone"
 	// Left ends nothing. It gives the feed a place at which someone else's drop or detach was noticed, and Back one for the relation's return.
 	Left Reason = "left"
 	Back Reason = "back"
@@ -107,6 +108,8 @@ type Ending struct {
 	// Next is the relation's next segment, if the relation lives on.
 	Next    schema.SegmentID `json:"next,omitempty"`
 	Receipt *Receipt         `json:"receipt,omitempty"`
+	// Reversible marks an undone removal whose rows only a listed pair-off cancels. In format 1 none is.
+	Reversible bool `json:"reversible,omitempty"`
 }
 
 // Describe fills in the segment, as restore will need to know it.

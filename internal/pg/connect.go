@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -69,6 +71,8 @@ type DB struct {
 	Version int
 	// Encoding is the database's. PostgreSQL converts its text to UTF-8 on the way.
 	Encoding string
+	// Started is when the server that it first reached was started, in microseconds.
+	Started int64
 	// Budget is the longest that the application may be kept waiting.
 	Budget time.Duration
 	config *pgx.ConnConfig
@@ -195,6 +199,30 @@ func (db *DB) String() string {
 	return fmt.Sprintf("%s@%s:%d/%s", db.config.User, db.config.Host, db.config.Port, db.config.Database)
 }
 
+// Address is the server's host and port, or those of each if the URL has several.
+func (db *DB) Address() string { return addressOf(&db.config.Config) }
+
+// AddressIn is the Address of a URL, or "" if that cannot be read.
+func AddressIn(url string) string {
+	config, err := pgconn.ParseConfig(url)
+	if err != nil {
+		return ""
+	}
+	return addressOf(config)
+}
+
+func addressOf(config *pgconn.Config) string {
+	addresses := []string{net.JoinHostPort(config.Host, fmt.Sprint(config.Port))}
+	for _, fallback := range config.Fallbacks {
+		addresses = append(addresses, net.JoinHostPort(fallback.Host, fmt.Sprint(fallback.Port)))
+	}
+	slices.Sort(addresses)
+	return strings.Join(slices.Compact(addresses), ",")
+}
+
+// StartedSQL gives a server's Started.
+const StartedSQL = `(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::int8`
+
 func (db *DB) probe(ctx context.Context) error {
 	conn, err := db.Session(ctx)
 	if err != nil {
@@ -206,6 +234,9 @@ func (db *DB) probe(ctx context.Context) error {
 	major := version[:len(version)-len(strings.TrimLeft(version, "0123456789"))]
 	if db.Version, _ = strconv.Atoi(major); db.Version < 14 {
 		return problem.New("PostgreSQL "+version+" is too old", "upgrade to 14 or later")
+	}
+	if err := conn.QueryRow(ctx, "SELECT "+StartedSQL, pgx.QueryExecModeSimpleProtocol).Scan(&db.Started); err != nil {
+		return err
 	}
 	// A proxy makes up the process id that it reports, so only then look closer.
 	first, err := backendOf(ctx, conn)

@@ -20,9 +20,13 @@ func (s *session) cross(ctx context.Context, decoder *capture.Decoder) error {
 	if err != nil {
 		return err
 	}
+	redo, err := s.reconciler().Redo(ctx, state, s.start)
+	if err != nil {
+		return err
+	}
 	missed := func(each func(*change.Receipt) error) error {
 		return ledger.ReceiptsOn(ctx, s.bridge.Conn(), state.Catalog.Signer(), func(r *change.Receipt) error {
-			if saved(r) || r.Time.Before(state.Catalog.Leader.Since) {
+			if saved(r) || redo.Has(r) || r.Time.Before(state.Catalog.Leader.Since) {
 				return nil
 			}
 			return each(r)
@@ -42,6 +46,7 @@ func (s *session) cross(ctx context.Context, decoder *capture.Decoder) error {
 	if err != nil {
 		return err
 	}
+	s.tracker.Edit(redo.Supersede) // first, as a receipt from the gap may be about a later partition with the same name
 	err = decoder.Bridge(ctx, func(each func(*change.Receipt) error) error {
 		err := missed(func(r *change.Receipt) error {
 			// Rows that went back and left again within the gap are only here as they were before, so that must stay.
@@ -52,6 +57,11 @@ func (s *session) cross(ctx context.Context, decoder *capture.Decoder) error {
 		})
 		if rewound {
 			s.tracker.Edit(func(c *schema.Catalog) { c.OpenGap().Rewound = cmp.Or(c.OpenGap().Rewound, c.OpenGap().Epoch) })
+		}
+		if redo.Epoch != 0 {
+			s.tracker.Edit(func(c *schema.Catalog) {
+				c.OpenGap().Rewound = min(cmp.Or(c.OpenGap().Rewound, c.OpenGap().Epoch), uint32(redo.Epoch))
+			})
 		}
 		return err
 	})

@@ -106,6 +106,7 @@ func (h *haul) open(ctx context.Context) error {
 	} else if err = preflight.Feeds(ctx, h.source, h.carrier.config, h.stream, last); err == nil {
 		gap, err = h.source.Gap(ctx, origin, last.Progress(), slot.Confirmed)
 		h.header = *last
+		capture.Reached(&h.header.Source, origin.Source, h.carrier.config.IsRun)
 		h.header.Frame = capture.Frame{Before: last.Stored(), After: last.Stored(), Micros: last.Micros}
 	}
 	if gap = cmp.Or(h.gap, gap); err == nil && gap != "" {

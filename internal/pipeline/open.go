@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"log/slog"
@@ -24,10 +23,13 @@ func (s *session) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(s.source.Evict(ctx, capture.SnapshotSlots), s.log.claim(ctx)); err != nil {
+	if err := s.source.Evict(ctx, capture.SnapshotSlots); err != nil {
 		return err
 	}
-	state, err := s.load(ctx, origin.Source)
+	if err := s.log.claim(ctx); err != nil {
+		return err
+	}
+	state, err := s.load(ctx, origin)
 	if err != nil {
 		return err
 	}
@@ -35,6 +37,8 @@ func (s *session) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	address := state.Catalog.Source
+	capture.Reached(&address, origin.Source, s.sides.Config.IsRun)
 	s.tracker.state, s.start = *state, state.Durable.LSN()
 	gap := s.gap
 	if open := state.Catalog.OpenGap(); open != nil && s.start.Between() { // the receipts from it were never stored
@@ -53,7 +57,11 @@ func (s *session) open(ctx context.Context) error {
 	} else if s.draining != "" {
 		s.record(s.draining, "")
 	}
-	if err := cmp.Or(s.beat(ctx), s.source.DB.QueryRow(ctx, `SELECT now()`).Scan(&s.tracker.began)); err != nil {
+	s.tracker.state.Catalog.Source.Address, s.tracker.state.Catalog.Source.Started = address.Address, address.Started
+	if err := s.beat(ctx); err != nil {
+		return err
+	}
+	if err := s.source.DB.QueryRow(ctx, `SELECT now()`).Scan(&s.tracker.began); err != nil {
 		return err
 	}
 	if err := s.tracker.Update(ctx, func(state *clickhouse.State) { state.Resume(term, resume) }); err != nil {
@@ -64,17 +72,23 @@ func (s *session) open(ctx context.Context) error {
 }
 
 // load reads the archive, or gives an empty one its identity.
-func (s *session) load(ctx context.Context, identity schema.Source) (*clickhouse.State, error) {
+func (s *session) load(ctx context.Context, origin capture.Origin) (*clickhouse.State, error) {
 	archive := s.sides.Archive
 	state, err := archive.Load(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
-	if err := preflight.Belongs(ctx, s.source, s.sides.Config, state, identity); err != nil {
+	gap, err := preflight.Admit(ctx, s.source, s.sides.Config, archive, state, origin)
+	if err != nil {
 		return nil, err
 	}
+	if gap != "" && origin.Source.Started != state.Catalog.Source.Started {
+		if state, err = s.fence(ctx, state); err != nil {
+			return nil, err
+		}
+	}
 	if state == nil {
-		state = &clickhouse.State{Catalog: &schema.Catalog{Archive: rand.Text(), Source: identity}}
+		state = &clickhouse.State{Catalog: &schema.Catalog{Archive: rand.Text(), Source: origin.Source}}
 		state.Counter, state.Whole = 1, map[uint32]checkpoint.Moment{}
 		if err := archive.Create(ctx); err != nil {
 			return nil, err
@@ -86,6 +100,29 @@ func (s *session) load(ctx context.Context, identity schema.Source) (*clickhouse
 		s.tracker.ended[e.Segment.ID] = e
 	}
 	return state, err
+}
+
+// fence shuts out an owner that may still be at work on another copy of the source, where no lock reaches it, and returns the state
+// that it leaves. That must be quick: whatever it stores between the reading and the fence does not count.
+//
+// The fence has a term of its own, so that no removal can go by this checkpoint.
+func (s *session) fence(ctx context.Context, state *clickhouse.State) (*clickhouse.State, error) {
+	term, err := ledger.Enlist(ctx, s.owner, state.Catalog.Archive, s.source.Log, state.Term)
+	if err != nil {
+		return nil, err
+	}
+	latest, err := s.sides.Archive.Load(ctx, state)
+	if err != nil {
+		return nil, err
+	}
+	if latest.Term >= term {
+		return nil, errFenced
+	}
+	latest.Term, latest.Counter = term, 1
+	if err := s.sides.Archive.Commit(ctx, &latest.Checkpoint, latest.Catalog.JSON()); err != nil {
+		return nil, err
+	}
+	return latest, nil
 }
 
 // restart begins at the head of the log, and returns the checkpoint to do that from. Nothing of it is stored yet.

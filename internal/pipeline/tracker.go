@@ -11,6 +11,7 @@ import (
 
 	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
 )
@@ -41,6 +42,8 @@ type tracker struct {
 	ended map[schema.SegmentID]change.Ending
 	// suspected has, by table, the count of the last checkpoint before a removal was put in doubt.
 	suspected map[string]uint32
+	// checked is when it last made sure that no other process has taken the archive.
+	checked time.Time
 	// failed is set by a commit that did not succeed, after which memory and archive may disagree.
 	failed error
 }
@@ -97,6 +100,9 @@ func (t *tracker) write(ctx context.Context) error {
 	if err := t.archive.Commit(patient, &s.Checkpoint, encoded); err != nil {
 		return err
 	}
+	if err := t.checkOwner(patient); err != nil {
+		return err
+	}
 	t.durable.Store(uint64(s.Durable.LSN()))
 	if (encoded != nil || t.prepared == nil) && !reflect.DeepEqual(t.prepared, s.Catalog.Tables) {
 		if err := t.archive.Prepare(ctx, s.Catalog); err != nil {
@@ -114,6 +120,25 @@ func (t *tracker) write(ctx context.Context) error {
 		return t.write(ctx)
 	}
 	t.publish(&clickhouse.State{Checkpoint: s.Clone(), Catalog: t.stored})
+	return nil
+}
+
+var errFenced = problem.New("another process has taken over the archive, from another copy of the source",
+	"stop one of the two; if this is the source, start again with `pgsilt run --adopt-source`")
+
+// checkOwner fails once the checkpoint just written is not the one that readers go by. It asks at most once a second.
+func (t *tracker) checkOwner(ctx context.Context) error {
+	if time.Since(t.checked) < time.Second {
+		return nil
+	}
+	newest, err := t.archive.Newest(ctx)
+	if err != nil {
+		return err
+	}
+	if newest > t.state.Version() {
+		return errFenced
+	}
+	t.checked = time.Now()
 	return nil
 }
 

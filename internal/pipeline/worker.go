@@ -104,7 +104,7 @@ func (w *worker) supervise(ctx context.Context, work func(context.Context, *spel
 	for failures, gaps, gap := 0, 0, ""; ctx.Err() == nil; {
 		s := &spell{source: w.source, half: w.half, gap: gap}
 		err := w.take(ctx, s, work)
-		if stopped(ctx) && !errors.Is(err, context.Canceled) {
+		if stopped(ctx) && !errors.Is(err, context.Canceled) || errors.Is(err, errFenced) {
 			return err
 		}
 		if ctx.Err() != nil {
@@ -169,10 +169,16 @@ func (w *worker) take(ctx context.Context, s *spell, work func(context.Context, 
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
 	var gap *checkpoint.GapError
-	if owned.Err() != nil && !stopped(owned) {
+	switch {
+	case owned.Err() != nil && !stopped(owned):
 		err = context.Cause(owned)
-	} else if err != nil && ctx.Err() == nil && !errors.As(err, &gap) && s.owner.Check() == nil {
-		_ = w.half.SetError(last, w.source.DB, w.source.Name, err.Error()) // the source may be what failed
+	case err == nil || ctx.Err() != nil || errors.As(err, &gap):
+	default:
+		if lost := s.owner.Check(); lost == nil {
+			_ = w.half.SetError(last, w.source.DB, w.source.Name, err.Error()) // the source may be what failed
+		} else if errors.Is(err, errFenced) { // by a successor on the same source, so it can stand by
+			err = lost
+		}
 	}
 	w.owning.Store(false)
 	s.owner.Release(last)

@@ -28,12 +28,12 @@ func Gap(ctx context.Context, source capture.Source, state *clickhouse.State, no
 		}
 	}
 	then := capture.Origin{Source: c.Source, Publications: c.Publications}
-	return source.Gap(ctx, now, capture.Progress{Origin: then, Half: ledger.Apply, LSN: state.Durable.LSN(), Beat: state.Beat}, slot.Confirmed)
+	return source.Gap(ctx, now, capture.Progress{Origin: then, Half: ledger.Apply, LSN: state.Durable.LSN(), Beat: state.Beat, Term: state.Term}, slot.Confirmed)
 }
 
-// CurrentGap is Gap for a process that may not be the owner. The owner commits
+// currentGap is Gap for a process that may not be the owner. The owner commits
 // before it confirms, so a slot that is merely ahead of an earlier reading is no gap.
-func CurrentGap(ctx context.Context, source capture.Source, archive *clickhouse.Archive, state *clickhouse.State, now capture.Origin, relayed bool) (string, error) {
+func currentGap(ctx context.Context, source capture.Source, archive *clickhouse.Archive, state *clickhouse.State, now capture.Origin, relayed bool) (string, error) {
 	for {
 		gap, err := Gap(ctx, source, state, now, relayed)
 		if err != nil || gap == "" {
@@ -67,15 +67,25 @@ func Head(ctx context.Context, source capture.Source, stream *jetstream.Stream) 
 	return last, gap, err
 }
 
-// Feeds refuses a stream, by its last message, that is filled from another database.
+// Feeds refuses a stream, by its last message, that is filled from another database or another copy of this one.
 func Feeds(ctx context.Context, source capture.Source, c *config.Config, stream *jetstream.Stream, last *jetstream.Header) error {
 	now, err := source.Identify(ctx)
-	if err != nil || last == nil || now.SameDatabase(last.Source) {
+	if err != nil || last == nil {
 		return err
+	}
+	if now.SameDatabase(last.Source) {
+		if adopting(source, c, now) || c.Follows() || now.Address == last.Source.Address {
+			return nil
+		}
+		_, gap, err := Head(ctx, source, stream)
+		if err != nil {
+			return err
+		}
+		return checkAddress(ctx, source, c, last.Source, now, gap)
 	}
 	entry, err := ledger.Read(ctx, source.DB, source.Log)
 	switch {
-	case err != nil || c.AdoptSource && (entry == nil || entry.Archive == last.Archive):
+	case err != nil || adopting(source, c, now) && (entry == nil || entry.Archive == last.Archive):
 		return err
 	case entry != nil && entry.Archive == last.Archive:
 		return OtherDatabase("the "+stream.String(), source)

@@ -12,9 +12,9 @@ import (
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
 )
 
-// Belongs refuses an archive, nil if empty, that is not this source's. Filling
+// belongs refuses an archive, nil if empty, that is not this source's. Filling
 // an empty one quietly would hide that the retired rows are somewhere else.
-func Belongs(ctx context.Context, source capture.Source, c *config.Config, state *clickhouse.State, identity schema.Source) error {
+func belongs(ctx context.Context, source capture.Source, c *config.Config, state *clickhouse.State, identity schema.Source) error {
 	entry, err := ledger.Read(ctx, source.DB, source.Name)
 	if err != nil {
 		return err
@@ -25,7 +25,7 @@ func Belongs(ctx context.Context, source capture.Source, c *config.Config, state
 		return problem.New(fmt.Sprintf("the pipeline %s has an archive, but this one is empty", source.Name), fix)
 	case entry != nil && entry.Archive != state.Catalog.Archive:
 		return problem.New(fmt.Sprintf("the pipeline %s has an archive, but this is another one", source.Name), fix)
-	case state != nil && !state.Catalog.Source.SameDatabase(identity) && !c.AdoptSource:
+	case state != nil && !state.Catalog.Source.SameDatabase(identity) && !adopting(source, c, identity):
 		return OtherDatabase("this archive", source)
 	case c.Follows():
 		leader, err := ledger.Read(ctx, source.DB, source.Log)

@@ -115,24 +115,24 @@ func (r *Report) pairing(ctx context.Context, source capture.Source, c *config.C
 	if err != nil {
 		return problem.New("cannot open a replication connection: "+pg.Message(err), "allow it in pg_hba.conf, and connect to PostgreSQL's own port")
 	}
-	if err := Belongs(ctx, source, c, state, now.Source); err != nil {
-		if state != nil || archive == nil {
-			return err
-		}
+	r.Gap, err = Admit(ctx, source, c, archive, state, now)
+	if err != nil && state == nil && archive != nil {
 		// Another process may have begun the first run since the archive was read.
-		if state, _ = archive.Load(ctx, nil); state == nil {
-			return err
+		if state, _ = archive.Load(ctx, nil); state != nil {
+			r.Gap, err = Admit(ctx, source, c, archive, state, now)
 		}
-		return Belongs(ctx, source, c, state, now.Source)
+	}
+	if err != nil {
+		return err
 	}
 	if slot, err := source.Slot(ctx); err == nil && c.MaxWALHeld != 0 && slot.Held() > c.MaxWALHeld {
 		r.Notes = append(r.Notes, problem.New("the slot holds more than max_wal_held, so `run` would give it up", "raise that for one run to keep the history"))
 	}
 	r.adopting = state != nil && !state.Catalog.Source.SameDatabase(now.Source)
-	if r.Gap, err = CurrentGap(ctx, source, archive, state, now, c.Relay != nil); r.Gap != "" {
+	if r.Gap != "" {
 		r.Notes = append(r.Notes, problem.New("there is a gap in the log: "+r.Gap, "`pgsilt run` mends it by comparing every table"))
 	}
-	return err
+	return nil
 }
 
 func (r *Report) tables(ctx context.Context, db *pg.DB, archive *clickhouse.Archive, c *config.Config, state *clickhouse.State) error {

@@ -74,11 +74,14 @@ func (r *Reconciler) Next(ctx context.Context, state *clickhouse.State, due []*s
 	}
 	defer snapshot.Close()
 	t := &transaction{Reconciler: r, snapshot: snapshot, lsn: lsn, time: snapshot.Taken}
+	if err := t.findUndone(ctx, state, due); err != nil {
+		return err
+	}
 	return t.atomically(ctx, state, due, t.run, t.commit)
 }
 
-// atomically has write append the transaction's rows, and then makes them count together with commit's change to the catalog.
-func (t *transaction) atomically(ctx context.Context, state *clickhouse.State, segments []*schema.Segment, write func(context.Context) error, commit func(*schema.Catalog)) error {
+// atomically has write append the transaction's rows, and then makes them count together with commit's change to the state.
+func (t *transaction) atomically(ctx context.Context, state *clickhouse.State, segments []*schema.Segment, write func(context.Context) error, commit func(*clickhouse.State)) error {
 	if abandoned := state.Catalog.Unfinished; abandoned != nil {
 		for _, layout := range abandoned.Layouts {
 			if err := t.Sides.Archive.Sweep(ctx, layout, checkpoint.LSN(abandoned.LSN)); err != nil {
@@ -109,7 +112,7 @@ func (t *transaction) atomically(ctx context.Context, state *clickhouse.State, s
 	return errors.Join(err, t.Owner.Update(ctx, func(s *clickhouse.State) {
 		s.Void, s.Catalog.Unfinished = slices.DeleteFunc(s.Void, func(l checkpoint.LSN) bool { return l == at }), nil
 		if err == nil {
-			commit(s.Catalog)
+			commit(s)
 		}
 	}))
 }
@@ -183,7 +186,7 @@ func (t *transaction) reconcile(ctx context.Context, s *schema.Segment, relation
 		verb, work = "copied", func(ctx context.Context, pair *proof.Pair) (uint64, error) { return t.load(ctx, pair, s.Revives == 0) }
 	}
 	rows, err := work(ctx, pair)
-	if err == nil && s.Revives != 0 {
+	if err == nil && s.Revives != 0 && !t.awaitsPairOff(s) {
 		err = t.revive(ctx, s)
 	}
 	if err == nil {
@@ -204,7 +207,8 @@ func (t *transaction) dismiss(ctx context.Context, s *schema.Segment) error {
 }
 
 // commit records in the catalog what the transaction achieved.
-func (t *transaction) commit(c *schema.Catalog) {
+func (t *transaction) commit(state *clickhouse.State) {
+	c := state.Catalog
 	for _, done := range t.done {
 		switch s := c.Segment(done.ID); {
 		case s == nil:

@@ -34,6 +34,17 @@ func (r *Reconciler) undone(ctx context.Context, state *clickhouse.State) (func(
 	return func(receipt *change.Receipt) bool { return !held[receipt.Key()] && receipt.Time.After(entry.Since) }, endings, err
 }
 
+// The transaction at the end of a gap has the receipts from the gap first, and from these ordinals on what a rewind calls for.
+const redoneOrdinals, undoneOrdinals = 1 << 38, 1 << 39
+
+// beforeStart adds to the transaction at the end of a gap. Its cut has its own rows, so that none is retired twice.
+func (r *Reconciler) beforeStart(state *clickhouse.State, start checkpoint.LSN, ordinal uint64) *transaction {
+	t := &transaction{Reconciler: r, lsn: start, time: time.Now().UTC().Truncate(time.Microsecond), catalog: state.Catalog}
+	t.cut = clickhouse.Cut{Bounds: state.Durable.At(start), Void: state.Void}
+	t.seq.Store(ordinal)
+	return t
+}
+
 // KeepRestored retires again the rows whose restore is undone, or a repair would take them for deleted. It writes
 // just before start, the first position after a gap, and calls thinned for each segment concerned. It reports whether any receipt is undone.
 func (r *Reconciler) KeepRestored(ctx context.Context, state *clickhouse.State, start checkpoint.LSN, thinned func(schema.SegmentID)) (rewound bool, err error) {
@@ -41,9 +52,7 @@ func (r *Reconciler) KeepRestored(ctx context.Context, state *clickhouse.State, 
 	if err != nil {
 		return false, err
 	}
-	t := &transaction{Reconciler: r, lsn: start, time: time.Now().UTC().Truncate(time.Microsecond), catalog: state.Catalog, cut: clickhouse.Durable(&state.Checkpoint)}
-	t.cut.Bounds = t.cut.Bounds.At(start) // with its own rows, so that none is retired twice
-	t.seq.Store(1 << 39)                  // clear of the receipts from the gap
+	t := r.beforeStart(state, start, undoneOrdinals)
 	saved, err := r.Sides.Archive.Receipts(ctx, t.cut)
 	if err != nil {
 		return false, err
@@ -54,7 +63,7 @@ func (r *Reconciler) KeepRestored(ctx context.Context, state *clickhouse.State, 
 			continue
 		}
 		if saved(e.Receipt) {
-			notes = append(notes, change.Ending{Position: t.reserve(1), Reason: change.Undone, Receipt: e.Receipt})
+			notes = append(notes, change.Ending{Position: t.reserve(1), Reason: change.Undone, Receipt: e.Receipt, Reversible: e.Receipt.Mode.Removes()})
 		}
 		if rewound = true; e.Reason != change.Returned && e.Reason != change.Restored {
 			continue
@@ -92,7 +101,11 @@ func (t *transaction) keep(ctx context.Context, s *schema.Segment, restore chang
 
 // PairOff cancels the retired rows whose removal is undone, and which the repairs after the gap have found again, unchanged.
 func (r *Reconciler) PairOff(ctx context.Context, state *clickhouse.State) error {
-	undone, endings, err := r.undone(ctx, state)
+	undone, all, err := r.undone(ctx, state)
+	if err != nil {
+		return err
+	}
+	again, err := r.Sides.Archive.LastEndings(ctx, clickhouse.Durable(&state.Checkpoint), change.Redone)
 	if err != nil {
 		return err
 	}
@@ -102,41 +115,67 @@ func (r *Reconciler) PairOff(ctx context.Context, state *clickhouse.State) error
 	}
 	// A restore that fell into a gap may not have cancelled its rows.
 	bridged := map[schema.SegmentID]bool{}
-	for _, e := range endings {
+	for _, e := range all {
 		bridged[e.Segment.ID] = bridged[e.Segment.ID] || e.Reason == change.Restored && e.LSN.Between()
 	}
-	endings = slices.DeleteFunc(endings, func(e change.Ending) bool { return !undone(e.Receipt) && !bridged[e.Segment.ID] })
+	endings := slices.DeleteFunc(slices.Clone(all), func(e change.Ending) bool { return !undone(e.Receipt) && !bridged[e.Segment.ID] })
 	t := &transaction{Reconciler: r, lsn: lsn, time: state.Time}
 	concerned := state.Catalog.Where(func(s *schema.Segment) bool {
 		return s.Layout != 0 && slices.ContainsFunc(endings, func(e change.Ending) bool { return e.Segment.Table == s.Table })
 	})
-	return t.atomically(ctx, state, concerned, func(ctx context.Context) error {
-		revive := func(e *change.Ending, kept *clickhouse.Kept) error {
-			old := clickhouse.Selection{Shape: e.Shape, Segment: e.Segment.ID, Cut: t.withOwnRows(), Table: t.catalog.Table(e.Segment.Table), Kept: kept}
-			again := clickhouse.Again{Segments: t.open(e.Segment.Layout), Since: checkpoint.Epoch(t.catalog.OpenGap().Rewound)}
-			// The source may have gone back to before a column was added.
-			for _, column := range e.Shape.Columns {
-				if old.Table.Column(column.ID).Dropped {
-					again.Ignored = append(again.Ignored, column.ID)
-				}
-			}
-			return r.Sides.Archive.Revive(ctx, old, again, t.reserve)
-		}
-		for _, e := range endings {
-			if e.Reason == change.Retired {
-				if err := revive(&e, nil); err != nil {
-					return err
-				}
-			}
-		}
+	replaced := takenBack(state.Catalog)
+	write := func(ctx context.Context) error {
+		t.cut.Void = slices.Concat(t.cut.Void, replaced)
 		for _, table := range t.catalog.Tables {
-			for _, run := range clickhouse.Thinnings(table, endings) {
-				run.Kept.Latest = true
-				if err := revive(&run.Ending, &run.Kept); err != nil {
+			standing := redone(&state.Checkpoint, table, all, again)
+			for _, old := range retiredBy(table, endings) {
+				if err := t.cancel(ctx, old, standing); err != nil {
 					return err
 				}
 			}
 		}
 		return nil
-	}, func(c *schema.Catalog) { c.OpenGap().Rewound = 0 })
+	}
+	return t.atomically(ctx, state, concerned, write, func(s *clickhouse.State) {
+		c := s.Catalog
+		s.Void = append(s.Void, replaced...)
+		c.PairOffs = slices.DeleteFunc(slices.Clone(c.PairOffs), func(p schema.PairOff) bool { return p.Epoch >= c.OpenGap().Rewound })
+		c.PairOffs = append(c.PairOffs, schema.PairOff{Epoch: uint32(t.cut.Bounds.Epoch()), LSN: uint64(lsn.Before())})
+		c.OpenGap().Rewound = 0
+	})
+}
+
+// retiredBy selects, but for the cut, the rows of a table that endings have retired and that nothing has cancelled.
+func retiredBy(table *schema.Table, endings []change.Ending) (all []clickhouse.Selection) {
+	for _, e := range endings {
+		if e.Reason == change.Retired && e.Segment.Table == table.ID {
+			all = append(all, clickhouse.Selection{Shape: e.Shape, Segment: e.Segment.ID, Table: table})
+		}
+	}
+	for _, run := range clickhouse.Thinnings(table, endings) {
+		run.Kept.Latest = true
+		all = append(all, clickhouse.Selection{Shape: run.Shape, Segment: run.Segment.ID, Table: table, Kept: &run.Kept})
+	}
+	return all
+}
+
+// cancel takes an undone removal's rows out of the view, where the source has them again or a standing removal has their keys.
+func (t *transaction) cancel(ctx context.Context, old clickhouse.Selection, standing []clickhouse.Removal) error {
+	old.Cut = t.withOwnRows()
+	for _, removal := range standing {
+		if removal.Rows.Shape.Layout != old.Shape.Layout {
+			continue
+		}
+		if err := t.Sides.Archive.Yield(ctx, old, removal.Rows, t.reserve); err != nil {
+			return err
+		}
+	}
+	again := clickhouse.Again{Segments: t.open(old.Shape.Layout), Since: checkpoint.Epoch(t.catalog.OpenGap().Rewound)}
+	// The source may have gone back to before a column was added.
+	for _, column := range old.Shape.Columns {
+		if old.Table.Column(column.ID).Dropped {
+			again.Ignored = append(again.Ignored, column.ID)
+		}
+	}
+	return t.Sides.Archive.Revive(ctx, old, again, t.reserve)
 }

@@ -29,7 +29,9 @@ type transaction struct {
 	done    []*schema.Segment
 	// occupied has the segments to be loaded that have any version already.
 	occupied map[schema.SegmentID]bool
-	writers  pool
+	// undoneSegments has the retired segments whose removal the source lacks.
+	undoneSegments map[schema.SegmentID]bool
+	writers        pool
 }
 
 // reserve returns the first of count positions in the transaction.

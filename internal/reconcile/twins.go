@@ -19,6 +19,25 @@ func (t *transaction) withOwnRows() clickhouse.Cut {
 	return clickhouse.Cut{Bounds: t.cut.Bounds, Void: slices.DeleteFunc(slices.Clone(t.cut.Void), func(l checkpoint.LSN) bool { return l == t.lsn.Before() })}
 }
 
+// awaitsPairOff reports whether a retired relation is back because its removal is undone.
+func (t *transaction) awaitsPairOff(s *schema.Segment) bool { return t.undoneSegments[s.Revives] }
+
+// findUndone prepares for awaitsPairOff.
+func (t *transaction) findUndone(ctx context.Context, state *clickhouse.State, due []*schema.Segment) error {
+	gap := state.Catalog.OpenGap()
+	if gap == nil || gap.Rewound == 0 || !slices.ContainsFunc(due, func(s *schema.Segment) bool { return s.Revives != 0 }) {
+		return nil
+	}
+	undone, endings, err := t.undone(ctx, state)
+	t.undoneSegments = map[schema.SegmentID]bool{}
+	for _, e := range endings {
+		if e.Reason == change.Retired && undone(e.Receipt) {
+			t.undoneSegments[e.Segment.ID] = true
+		}
+	}
+	return err
+}
+
 // revive does that for a retired relation that has come back.
 func (t *transaction) revive(ctx context.Context, s *schema.Segment) error {
 	shape, err := t.Owner.Shape(ctx, s.Revives)
@@ -48,8 +67,8 @@ func (r *Reconciler) Fold(ctx context.Context, state *clickhouse.State, unproven
 			}
 		}
 		return nil
-	}, func(c *schema.Catalog) {
-		for _, s := range c.Where(func(s *schema.Segment) bool { return slices.Contains(t.segments, s.ID) }) {
+	}, func(state *clickhouse.State) {
+		for _, s := range state.Catalog.Where(func(s *schema.Segment) bool { return slices.Contains(t.segments, s.ID) }) {
 			s.Fold, s.Left, s.Checked = false, uint64(lsn), t.time // so that no new row cancels two
 		}
 	})

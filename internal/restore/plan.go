@@ -23,6 +23,7 @@ const DefaultHold = "7 days"
 // Request says which rows to restore, and where to.
 type Request struct {
 	Table, Partition, Where, AsOf string
+	Receipt                       string
 	Children                      bool
 	Into, Hold                    string
 	Execute                       bool
@@ -84,6 +85,9 @@ func (r *Restorer) Check(ctx context.Context, request Request) error {
 	if request.Children && request.Into != "" {
 		return problem.Usage("--into names one table, and --children writes to several", "use --to with another database instead")
 	}
+	if request.Receipt != "" && (request.Children || request.Partition != "" || request.AsOf != "") {
+		return problem.Usage("--receipt names its rows by itself", "leave out --partition, --as-of and --children")
+	}
 	if !config.IsInterval(request.Hold) {
 		return problem.Usage(fmt.Sprintf("--hold cannot be %q", request.Hold), "write a number and a unit from hours to years, such as 7 days")
 	}
@@ -104,6 +108,12 @@ func (r *Restorer) Plan(ctx context.Context, request Request) (*Plan, error) {
 	p := &planner{Restorer: r, request: request, cut: cut, plan: &Plan{Parts: []*Part{}, Notes: []string{}, hold: request.Hold}}
 	if err := p.readEndings(ctx); err != nil {
 		return nil, err
+	}
+	if request.Receipt != "" {
+		if err := p.addReceipt(ctx, tables[0]); err != nil {
+			return nil, err
+		}
+		return p.plan, nil
 	}
 	for i, table := range tables {
 		filter := request.Where

@@ -12,9 +12,12 @@ type Source struct {
 	System   string `json:"system"`
 	Database OID    `json:"database"`
 	Timeline int32  `json:"timeline"`
+	// Address is where the server was reached, and Started when it was started, in microseconds. Only these tell it from a physical copy.
+	Address string `json:"address,omitempty"`
+	Started int64  `json:"started,omitempty"`
 }
 
-// SameDatabase reports whether the two differ at most in their timeline.
+// SameDatabase reports whether the two are one database, or physical copies of one.
 func (s Source) SameDatabase(other Source) bool {
 	return s.System == other.System && s.Database == other.Database
 }
@@ -47,6 +50,12 @@ type Gap struct {
 	Rewound uint32 `json:"rewound,omitempty"`
 }
 
+// PairOff is the place of a reconcile that cancelled retired rows, because the source had them again.
+type PairOff struct {
+	Epoch uint32 `json:"epoch"`
+	LSN   uint64 `json:"lsn"`
+}
+
 // Loss is a finding that the archive does not have a table's retired rows as they were removed.
 type Loss struct {
 	Found time.Time `json:"found"`
@@ -72,6 +81,8 @@ type Catalog struct {
 	Tables       []*Table   `json:"tables"`
 	Segments     []*Segment `json:"segments"`
 	Gaps         []Gap      `json:"gaps,omitempty"`
+	// PairOffs lists those that count. It is replaced, never changed in place.
+	PairOffs []PairOff `json:"pair_offs,omitempty"`
 	// Unaudited has, by table, the time of the oldest removal whose rows the archive may lack, until they have been read back.
 	// Losses is what that has found. Both are replaced, never changed in place.
 	Unaudited map[string]time.Time `json:"unaudited,omitempty"`

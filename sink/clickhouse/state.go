@@ -164,14 +164,14 @@ func (a *Archive) EndingsIn(ctx context.Context, r Range, reasons ...change.Reas
 // LatestReceipts returns a table's, or with "" all, newest first.
 func (a *Archive) LatestReceipts(ctx context.Context, cut Cut, table string, limit int) ([]*change.Receipt, error) {
 	return decoded[*change.Receipt](ctx, a, fmt.Sprintf(`SELECT JSONExtractRaw(record, 'receipt') AS receipt FROM %s
-		WHERE receipt != '' AND NOT JSONHas(receipt, 'echo') AND reason != '%s' AND %s IN ('', JSONExtractString(receipt, 'table')) AND %s
-		ORDER BY _epoch DESC, _lsn DESC, _seq DESC LIMIT %d`, a.stored(endingsTable), change.Undone, literal(table), cut.condition(), limit))
+		WHERE receipt != '' AND NOT JSONHas(receipt, 'echo') AND reason NOT IN (%s) AND %s IN ('', JSONExtractString(receipt, 'table')) AND %s
+		ORDER BY _epoch DESC, _lsn DESC, _seq DESC LIMIT %d`, a.stored(endingsTable), reasonList([]change.Reason{change.Undone, change.Redone}), literal(table), cut.condition(), limit))
 }
 
 // Receipts returns a test for whether the archive has a receipt, and has not undone it.
 func (a *Archive) Receipts(ctx context.Context, cut Cut) (func(*change.Receipt) bool, error) {
-	found, err := texts(ctx, a.t, fmt.Sprintf(`SELECT concat(JSONExtractRaw(record, 'receipt', 'id'), ' ', JSONExtractString(record, 'receipt', 'time')) AS key
-		FROM %s WHERE JSONHas(record, 'receipt') AND %s GROUP BY key HAVING argMax(reason, %s) != '%s'`, a.stored(endingsTable), cut.condition(), position, change.Undone))
+	found, err := texts(ctx, a.t, fmt.Sprintf(`SELECT concat(JSONExtractRaw(latest, 'receipt', 'id'), ' ', JSONExtractString(latest, 'receipt', 'time'))
+		FROM (%s) WHERE latest_reason != '%s'`, a.latestByReceipt(cut), change.Undone))
 	slices.Sort(found)
 	return func(r *change.Receipt) bool {
 		_, saved := slices.BinarySearch(found, r.Key())

@@ -69,16 +69,12 @@ func (a *Archive) Revive(ctx context.Context, old Selection, among Again, reserv
 	if among.Since != 0 {
 		again += fmt.Sprint(" AND _xid = 0 AND _epoch >= ", among.Since)
 	}
-	op := change.Return
-	if old.Kept != nil {
-		op = change.Recall
-	}
 	if byKey {
 		old.keys = fmt.Sprintf("(%s) IN (SELECT %[1]s%s)", key, again)
 	}
 	const numbered = "SELECT *, row_number() OVER (PARTITION BY _value) AS _nth FROM (%s)" // so that twins pair off
 	return a.bury(ctx, old, fmt.Sprintf("SELECT * FROM ("+numbered+") WHERE (_value, _nth) IN ("+numbered+")",
-		a.selection(old, "_segment, "+key+", "+value), "SELECT "+value+again), op, reserve)
+		a.selection(old, "_segment, "+key+", "+value), "SELECT "+value+again), old.cancellation(), reserve)
 }
 
 // InsertedAt narrows the selection to the keys that one transaction inserted.

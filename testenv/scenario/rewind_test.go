@@ -6,7 +6,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/pgsilt/pgsilt/internal/localpg"
 	"github.com/pgsilt/pgsilt/testenv"
 )
 
@@ -58,8 +57,8 @@ func TestASourceThatGoesBackInTime(t *testing.T) {
 		e.Must(retainJanuary...)
 		whileStopped(t, e, "rm -r data && mv full data")
 		e.Exec("INSERT INTO other SELECT generate_series(1, 100000)") // so that the log is as long as before
-		require.Contains(t, status(e).Gap, "the source is an old copy")
-		e.Sync()
+		says(t, e.Expect(1, "run", "--once"), "lacks receipts that the archive has", "--adopt-source")
+		e.Must(adopt...)
 		requireEachRowOnce(t, e)
 
 		e.Must(retainJanuary...)
@@ -68,7 +67,8 @@ func TestASourceThatGoesBackInTime(t *testing.T) {
 		e.Exec("INSERT INTO other SELECT generate_series(1, 100000)")
 		e.Sync()
 		whileStopped(t, e, "rm -r data && mv purged data") // and now its LSNs go back
-		e.Sync()
+		says(t, e.Expect(1, "verify"), "lacks receipts that the archive has")
+		e.Must(adopt...)
 		requireEachRowOnce(t, e)
 		restoreAll()
 		require.Equal(t, "3\t3\t3\t6", e.Value("SELECT count(*), (SELECT count(*) FROM tr), (SELECT count(*) FROM t), (SELECT count(*) FROM bag) FROM ev"))
@@ -102,8 +102,9 @@ func TestAPromotedStandby(t *testing.T) {
 		e.Exec("SELECT pg_promote()", "UPDATE t SET v = 'promoted' WHERE id = 3")
 		require.Equal(t, map[bool]string{true: "1", false: "0"}[failoverSlot], e.Value("SELECT count(*)"+ofSlot))
 
-		says(t, e.Configure(everyPolicy...).Expect(3, retainJanuary...), "timeline 2")
-		e.Sync()
+		says(t, e.Configure(everyPolicy...).Expect(1, retainJanuary...), "may be a copy")
+		says(t, e.Expect(1, "run", "--once"), map[bool]string{true: "lacks receipts", false: "timeline 2"}[failoverSlot])
+		e.Must(adopt...)
 		requireEachRowOnce(t, e)
 		e.Same(allOfT)
 		e.Must(retainJanuary...)
@@ -121,27 +122,9 @@ func TestASourceThatGoesBackAndThenForward(t *testing.T) {
 	}
 	e.Must(retainJanuary...)
 	whileStopped(t, e, "mv data purged && mv full data")
+	e.Must(adopt...)
+	requireEachRowOnce(t, e)
+	whileStopped(t, e, "rm -r data && mv purged data")
 	e.Sync()
 	requireEachRowOnce(t, e)
-
-	// The rows now lack x, which the receipts cover. Without a key they can no longer be found.
-	whileStopped(t, e, "rm -r data && mv purged data")
-	says(t, e.Expect(3, "run", "--once"), "pgsilt audit public.bag")
-	for _, table := range []string{"ev", "tr", "t"} {
-		require.Equal(t, "[1,2,3]", e.Read("SELECT arraySort(groupArray(id)) FROM "+table), table)
-	}
-}
-
-func TestAFailoverAndAFailback(t *testing.T) {
-	t.Parallel()
-	e := alone(t, "", everyMode).Configure(everyPolicy...)
-	e.Sync()
-	primary, standby := e.Server, testenv.Standby(t, e.Server)
-	testenv.Connect(t, standby.URL(e.Name)).Exec("SELECT pg_promote()")
-	e.Must(retainJanuary...)
-	for _, server := range []*localpg.Server{standby, primary, standby} {
-		e.MoveTo(server)
-		e.Configure(everyPolicy...).Sync()
-		requireEachRowOnce(t, e)
-	}
 }

@@ -1,0 +1,51 @@
+package clickhouse
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/pgsilt/pgsilt/internal/change"
+	"github.com/pgsilt/pgsilt/internal/codec"
+)
+
+// latestByReceipt selects, for each receipt within a cut, the last ending that has it, as latest, with its reason and position.
+func (a *Archive) latestByReceipt(cut Cut) string {
+	return fmt.Sprintf(`SELECT argMax(record, %[1]s) AS latest, argMax(reason, %[1]s) AS latest_reason, max(%[1]s) AS latest_position
+		FROM %[2]s WHERE JSONHas(record, 'receipt') AND %[3]s
+		GROUP BY JSONExtractRaw(record, 'receipt', 'id'), JSONExtractString(record, 'receipt', 'time')`, position, a.stored(endingsTable), cut.condition())
+}
+
+// StandingReceipts returns the newest of the source's receipts that it has not undone.
+func (a *Archive) StandingReceipts(ctx context.Context, cut Cut, limit int) ([]*change.Receipt, error) {
+	return decoded[*change.Receipt](ctx, a, fmt.Sprintf(`SELECT JSONExtractRaw(latest, 'receipt') FROM (%s)
+		WHERE latest_reason != '%s' AND JSONExtractString(latest, 'receipt', 'mode') != '%s' ORDER BY latest_position DESC LIMIT %d`,
+		a.latestByReceipt(cut), change.Undone, change.RestoreUndone, limit))
+}
+
+// LastEndings returns, by the key of their receipts, the endings that are the last word on a receipt and have the given reason.
+func (a *Archive) LastEndings(ctx context.Context, cut Cut, reason change.Reason) (map[string]change.Ending, error) {
+	endings, err := decoded[change.Ending](ctx, a, fmt.Sprintf("SELECT latest FROM (%s) WHERE latest_reason = '%s'", a.latestByReceipt(cut), reason))
+	if err != nil {
+		return nil, err
+	}
+	byKey := map[string]change.Ending{}
+	for _, e := range endings {
+		byKey[e.Receipt.Key()] = e
+	}
+	return byKey, nil
+}
+
+// Yield cancels those rows of old whose keys are among another selection's, in the same layout.
+func (a *Archive) Yield(ctx context.Context, old, to Selection, reserve Reserve) error {
+	key := names(codec.NewBlock(old.Shape).Key())
+	old.keys = fmt.Sprintf("(%s) IN (%s)", key, a.selection(to, key))
+	return a.bury(ctx, old, a.selection(old, keyOf(layoutOf(old.Shape))), old.cancellation(), reserve)
+}
+
+// cancellation is the tombstone that takes the selected rows out of the view.
+func (s Selection) cancellation() change.Op {
+	if s.Kept != nil {
+		return change.Recall
+	}
+	return change.Return
+}
