@@ -1,10 +1,86 @@
 package ledger
 
-// Format is the version of the schema.
-const Format = 1
+import (
+	"context"
+	"fmt"
 
+	"github.com/jackc/pgx/v5"
+
+	"github.com/pgsilt/pgsilt/internal/pg"
+)
+
+// Format is the version of the schema. A pipeline's entry gets it with the pipeline's next owner, and from then on
+// an older pgsilt refuses that pipeline. Other pipelines in the same database can be upgraded later.
+const Format = 2
+
+// formatComment is on pgsilt.pipelines once the schema has been migrated.
+var formatComment = fmt.Sprint("pgsilt format ", Format)
+
+// migrated reports whether the schema exists and has the current format.
+func migrated(ctx context.Context, q pg.Querier) (current bool, err error) {
+	err = q.QueryRow(ctx, `
+		SELECT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+			WHERE (nspname, relname) = ('pgsilt', 'pipelines') AND obj_description(c.oid, 'pg_class') = $1)`,
+		formatComment).Scan(&current)
+	return current, err
+}
+
+// Create makes the schema unless it is there, and migrates it to the current format.
+// A new schema takes the same steps as an old one, so the two cannot differ.
+func Create(ctx context.Context, tx pgx.Tx) error {
+	if _, err := tx.Exec(ctx, setupLock); err != nil {
+		return err
+	}
+	current, err := migrated(ctx, tx)
+	if current || err != nil {
+		return err
+	}
+	found, err := Exists(ctx, tx)
+	if err != nil {
+		return err
+	}
+	if !found {
+		if _, err := tx.Exec(ctx, format1SQL); err != nil {
+			return err
+		}
+	}
+	if _, err := tx.Exec(ctx, format2SQL+"COMMENT ON TABLE pgsilt.pipelines IS "+pg.Literal(formatComment)); err != nil {
+		return fmt.Errorf("migrating the schema pgsilt to format %d: %w", Format, err)
+	}
+	return nil
+}
+
+// format2SQL migrates format 1. It must be harmless to run twice, as a dump can leave out the comment that says it has run.
+//
+// A publication FOR ALL TABLES takes in these tables too, and PostgreSQL then refuses to delete from one that has no replica identity.
+// The application's writes can reach strays through a trigger, so the migration never queues for that table's lock.
+const format2SQL = `
+CREATE TABLE IF NOT EXISTS pgsilt.legal_records (
+	archive text,
+	name    text,
+	record  bytea NOT NULL,
+	PRIMARY KEY (archive, name)
+);
+DO $$ BEGIN
+	EXECUTE format('ALTER TABLE pgsilt.legal_records OWNER TO %s', (SELECT relowner::regrole FROM pg_class WHERE oid = 'pgsilt.pipelines'::regclass));
+END $$;
+DO $$ BEGIN
+	FOR attempt IN 1..100 LOOP
+		BEGIN
+			LOCK pgsilt.strays NOWAIT;
+			ALTER TABLE pgsilt.strays REPLICA IDENTITY FULL;
+			RETURN;
+		EXCEPTION WHEN lock_not_available THEN PERFORM pg_sleep(0.03);
+		END;
+	END LOOP;
+	RAISE lock_not_available USING MESSAGE = 'another transaction is using pgsilt.strays; try again when it has ended';
+END $$;
+`
+
+// format1SQL is the schema as it was released, and never changes.
+//
 // A regclass keeps its meaning through a dump and restore, where an oid would not.
-const createSQL = `
+const format1SQL = `
 CREATE SCHEMA IF NOT EXISTS pgsilt;
 CREATE TABLE pgsilt.pipelines (
 	name     text PRIMARY KEY,

@@ -100,5 +100,5 @@ func Paused(ctx context.Context, q pg.Querier, name string) (Pause, error) {
 	if entry == nil {
 		return "", err
 	}
-	return entry.Paused, err
+	return entry.Paused, nil
 }

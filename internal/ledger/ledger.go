@@ -42,36 +42,28 @@ type Health struct {
 	Error string
 }
 
-// Read returns the entry, or nil if the pipeline has never run here.
+// Read returns the entry, or nil if the pipeline has never run here. Beside an error the entry is always nil.
 func Read(ctx context.Context, q pg.Querier, name string) (*Pipeline, error) {
 	if found, err := Exists(ctx, q); !found {
 		return nil, err
 	}
 	var p Pipeline
 	var format int
-	err := q.QueryRow(ctx, `SELECT format, archive, since, released, paused, beat, error, capture_beat, capture_error FROM pgsilt.pipelines WHERE name = $1`, name).
+	err := q.QueryRow(ctx, `
+		SELECT format, archive, since, released, paused, beat, error, capture_beat, capture_error
+		FROM pgsilt.pipelines WHERE name = $1`, name).
 		Scan(&format, &p.Archive, &p.Since, &p.Released, &p.Paused, &p.Apply.Beat, &p.Apply.Error, &p.Capture.Beat, &p.Capture.Error)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return nil, nil
 	case pg.Is(err, pg.InsufficientPrivilege):
 		return nil, problem.New("the schema pgsilt belongs to another role", "connect as that role, or be granted it")
-	case err == nil && format > Format:
+	case err != nil:
+		return nil, err
+	case format > Format:
 		return nil, problem.New(fmt.Sprintf("the schema pgsilt has format %d, and this pgsilt knows up to %d", format, Format), "upgrade pgsilt")
 	}
-	return &p, err
-}
-
-// Create makes the schema unless it is there.
-func Create(ctx context.Context, tx pgx.Tx) error {
-	if _, err := tx.Exec(ctx, setupLock); err != nil {
-		return err
-	}
-	found, err := Exists(ctx, tx)
-	if err == nil && !found {
-		_, err = tx.Exec(ctx, createSQL)
-	}
-	return err
+	return &p, nil
 }
 
 // Unbroken reports whether the pipeline still has the owner of a term, and keeps it from getting another until
@@ -96,13 +88,13 @@ func Enlist(ctx context.Context, owner *Owner, archive, log string, floor uint32
 		}
 		return tx.QueryRow(ctx, `
 			INSERT INTO pgsilt.pipelines AS p (name, format, archive, term, log) VALUES ($1, $2, $3, $4::int8 + 1, $5)
-			ON CONFLICT (name) DO UPDATE SET term = greatest(p.term, $4) + 1, log = $5 RETURNING term`,
+			ON CONFLICT (name) DO UPDATE SET term = greatest(p.term, $4) + 1, log = $5, format = $2 RETURNING term`,
 			owner.name, Format, archive, floor, log).Scan(&term)
 	})
 	return term, err
 }
 
-// Forget removes the pipeline's entry and receipts, and the schema with its last pipeline.
+// Forget removes the pipeline's entry, receipts and legal records, and the schema with its last pipeline.
 func Forget(ctx context.Context, db *pg.DB, name string) error {
 	return pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, setupLock); err != nil {
@@ -111,10 +103,14 @@ func Forget(ctx context.Context, db *pg.DB, name string) error {
 		if found, err := Exists(ctx, tx); !found {
 			return err
 		}
+		if err := Create(ctx, tx); err != nil {
+			return err
+		}
 		var others bool
 		err := tx.QueryRow(ctx, `
 			WITH gone AS (DELETE FROM pgsilt.pipelines WHERE name = $1 RETURNING archive),
-			     receipts AS (DELETE FROM pgsilt.removals WHERE archive IN (SELECT archive FROM gone))
+			     receipts AS (DELETE FROM pgsilt.removals WHERE archive IN (SELECT archive FROM gone)),
+			     records AS (DELETE FROM pgsilt.legal_records WHERE archive IN (SELECT archive FROM gone))
 			SELECT EXISTS (SELECT FROM pgsilt.pipelines WHERE name <> $1) OR EXISTS (SELECT FROM pgsilt.leases WHERE expires_at > now())`, name).Scan(&others)
 		if err != nil || others {
 			return err
@@ -123,7 +119,7 @@ func Forget(ctx context.Context, db *pg.DB, name string) error {
 		_, err = tx.Exec(ctx, `
 			DROP FUNCTION pgsilt.stray CASCADE; -- which takes only its own triggers
 			DROP TABLE pgsilt.holds, pgsilt.removals, pgsilt.proofs, pgsilt.strays, pgsilt.rebuilds, pgsilt.subtasks, pgsilt.tasks,
-				pgsilt.leases, pgsilt.last_uses, pgsilt.pipelines;
+				pgsilt.leases, pgsilt.last_uses, pgsilt.legal_records, pgsilt.pipelines;
 			DO $$ BEGIN DROP SCHEMA pgsilt; EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN END $$`)
 		return err
 	})
