@@ -134,10 +134,10 @@ func (d *Decoder) begin(c *cursor) {
 	clear(d.retiring)
 	if d.open, d.skip, d.origin = true, lsn < d.through, ""; xid == 0 { // see enclosing
 		d.at = change.Position{LSN: lsn, Micros: cmp.Or(d.clock, time.Now().UnixMicro())}
-	} else {
-		d.xid += uint64(int32(xid - uint32(d.xid)))
-		d.at = change.Position{LSN: lsn, Micros: micros, XID: d.xid}
+		return
 	}
+	d.xid += uint64(int32(xid - uint32(d.xid)))
+	d.at = change.Position{LSN: lsn, Micros: micros, XID: d.xid}
 	d.advance(lsn, d.at.Micros)
 }
 

@@ -7,6 +7,9 @@ import (
 
 // enclosing gives a message that belongs to no transaction one of its own, with
 // no id and no time, so that it is stored, skipped and relayed like all else.
+//
+// That transaction's LSN lies inside the message's record, and PostgreSQL does not send the message to a reader that
+// starts there. So no checkpoint may be made between its beginning and its end.
 type enclosing struct{ Consumer }
 
 func (e enclosing) Decode(ctx context.Context, message []byte) error {

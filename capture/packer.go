@@ -42,7 +42,9 @@ type Packer struct {
 	frames  uint64
 	// asked: the open transaction has a marker. urgent: such a one has ended.
 	asked, urgent bool
-	err           error
+	// enclosed: the open transaction is one that enclosing has made, so the frame cannot end yet.
+	enclosed bool
+	err      error
 }
 
 // description is a Relation message, and the last frame that has it.
@@ -71,7 +73,7 @@ var errOtherwise = &checkpoint.GapError{Cause: "PostgreSQL sent a transaction ag
 func (p *Packer) Decode(_ context.Context, message []byte) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for len(p.filling.Data) >= maxFrame && p.err == nil {
+	for len(p.filling.Data) >= maxFrame && !p.enclosed && p.err == nil {
 		p.room.Wait()
 	}
 	f, c := p.filling, cursor{data: message}
@@ -82,9 +84,15 @@ func (p *Packer) Decode(_ context.Context, message []byte) error {
 		return p.err
 	case 'Y':
 		return p.err
+	case 'C':
+		if p.enclosed {
+			p.enclosed = false
+			p.signal()
+		}
 	case 'B':
 		lsn, micros := checkpoint.LSN(c.uint64()), int64(c.uint64())+codec.EpochMicros
-		if c.uint32() == 0 { // see enclosing
+		p.enclosed = c.uint32() == 0
+		if p.enclosed {
 			micros = f.Micros
 		}
 		if p.old = lsn < f.After.Through; !p.old {
@@ -197,6 +205,9 @@ func (p *Packer) take(spare []byte, since time.Duration) (*Frame, time.Duration)
 	f, pause := p.filling, framePause
 	if len(f.Data) == 0 {
 		pause = IdleFrameEvery
+	}
+	if p.enclosed {
+		return nil, framePause
 	}
 	if since < pause && !p.urgent && len(f.Data) < maxFrame {
 		return nil, pause - since

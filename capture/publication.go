@@ -99,14 +99,11 @@ func (s Source) Publish(ctx context.Context, tables []*catalog.Table, streaming 
 			delete(wanted, m.OID)
 			continue
 		}
-		err := s.alter(ctx, pg.Lock{Table: m.Name, Mode: pg.ShareUpdateExclusive},
-			"ALTER PUBLICATION "+schema.Quote(m.Publication)+" DROP TABLE ONLY "+m.Name)
-		if err != nil && !pg.Busy(err) && !pg.Refused(err) {
+		done, err := s.unpublish(ctx, m.Publication, m.Name)
+		if err != nil {
 			return changed, err
 		}
-		if changed = changed || err == nil; err != nil {
-			slog.Warn("cannot unpublish yet", "table", m.Name, "cause", pg.Message(err))
-		}
+		changed = changed || done
 	}
 	for _, t := range tables {
 		for _, leaf := range publishable(t) {

@@ -1,7 +1,6 @@
 package capture
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -88,7 +87,10 @@ func (s Source) Release(ctx context.Context, why string) error {
 	if err := ledger.SetReleased(ctx, s.DB, s.Log, why); err != nil {
 		return err
 	}
-	return cmp.Or(s.Evict(ctx, ChunkSlots), s.DropSlot(ctx))
+	if err := s.Evict(ctx, ChunkSlots); err != nil {
+		return err
+	}
+	return s.DropSlot(ctx)
 }
 
 // Renew begins at the head of the log with a new slot, and returns where. The slot comes last: it must be

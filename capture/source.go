@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pglogrepl"
 
@@ -51,6 +52,12 @@ func (s Source) Identify(ctx context.Context) (id schema.Source, err error) {
 func (s Source) Head(ctx context.Context) (lsn checkpoint.LSN, err error) {
 	err = s.DB.QueryRow(ctx, `SELECT (pg_current_wal_flush_lsn() - '0/0')::int8`).Scan(&lsn)
 	return lsn, err
+}
+
+// Now is the source's clock.
+func (s Source) Now(ctx context.Context) (now time.Time, err error) {
+	err = s.DB.QueryRow(ctx, `SELECT now()`).Scan(&now)
+	return now, err
 }
 
 // XID is a recent 64-bit transaction id.

@@ -66,8 +66,11 @@ var errInUse = errors.New("another session is using the same rows")
 
 func (d *deletion) pass(ctx context.Context) error {
 	ids, err := d.list(ctx, fmt.Sprint(" LIMIT ", listRows))
-	if err != nil || len(ids) < listRows {
-		return cmp.Or(err, d.waves(ctx, ids))
+	if err != nil {
+		return err
+	}
+	if len(ids) < listRows {
+		return d.waves(ctx, ids)
 	}
 	var blocks uint64
 	err = d.db.QueryRow(ctx, `SELECT pg_relation_size($1::oid) / current_setting('block_size')::int`, d.item.Leaf.OID).Scan(&blocks)
@@ -176,7 +179,13 @@ func (d *deletion) prove(ctx context.Context, ids []pg.TID) (_ *wave, err error)
 			return err
 		}
 		going := d.toDelete(d.item, set)
-		return cmp.Or(w.guard.check(ctx, conn, set), d.checkTriggers(ctx, conn, going), d.checkHolds(ctx, conn, d.sides.Config.Name, going.Leaves()))
+		if err := w.guard.check(ctx, conn, set); err != nil {
+			return err
+		}
+		if err := d.checkTriggers(ctx, conn, going); err != nil {
+			return err
+		}
+		return d.checkHolds(ctx, conn, d.sides.Config.Name, going.Leaves())
 	})
 	going := d.toDelete(d.item, set)
 	if err == nil {

@@ -53,7 +53,24 @@ func qualified(alias string, columns []string) string {
 
 // on is the edge's join condition.
 func (e *edge) on(child, parent string) string {
-	return "(" + qualified(child, e.columns) + ") = (" + qualified(parent, e.targets) + ")"
+	return joined(child, parent, e.columns, e.targets, e.period)
+}
+
+func joined(child, parent string, columns, targets []string, period schema.Period) string {
+	equal := "(" + qualified(child, columns) + ") = (" + qualified(parent, targets) + ")"
+	if period.Column == "" {
+		return equal
+	}
+	return fmt.Sprintf("%s AND %s.%s && %s.%s", equal, child, schema.Quote(period.Column), parent, schema.Quote(period.Target))
+}
+
+// refersTo is true of the rows, as c, whose columns match the targets in any of the set's rows.
+func refersTo(set proof.Set, columns, targets []string, period schema.Period) string {
+	if period.Column == "" {
+		return "(" + qualified("c", columns) + ") IN (" + valuesIn(set, targets) + ")"
+	}
+	rows := valuesIn(set, append(slices.Clip(targets), period.Target))
+	return fmt.Sprintf("EXISTS (SELECT FROM (%s) v WHERE %s)", rows, joined("c", "v", columns, targets, period))
 }
 
 // at is true of a leaf's rows that are in the set.
@@ -103,7 +120,7 @@ func (n *node) noneOutside(set proof.Set, condition string) (all string) {
 
 // tied is true of the child's rows, as c, that belong to some parents and to no parent outside going.
 func (e *edge) tied(ctx context.Context, conn *pgx.Conn, parents, going proof.Set) (string, error) {
-	where := "(" + qualified("c", e.columns) + ") IN (" + valuesIn(parents, e.targets) + ")"
+	where := refersTo(parents, e.columns, e.targets, e.period)
 	// Spelling out the range of a partition key spares planning, locking and probing every other partition.
 	for _, key := range rangeKeys(e.child.Table, "date", "timestamp", "timestamptz", "int4", "int8") {
 		i := slices.Index(e.columns, key)
@@ -215,7 +232,8 @@ func (p *Policy) childless(ctx context.Context, conn *pgx.Conn, going proof.Set,
 	for _, e := range root.edges {
 		none += e.child.noneOutside(going, e.on("o", "c"))
 		if children := e.child.in(going); len(children) > 0 {
-			if err := root.findAll(ctx, conn, touched, "("+qualified("c", e.targets)+") IN ("+valuesIn(children, e.columns)+")"+lock); err != nil {
+			referred := refersTo(children, e.targets, e.columns, schema.Period{Column: e.period.Target, Target: e.period.Column})
+			if err := root.findAll(ctx, conn, touched, referred+lock); err != nil {
 				return nil, err
 			}
 		}

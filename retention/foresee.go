@@ -99,8 +99,14 @@ func (p *Policy) preview(ctx context.Context, pipeline string, item *Item) error
 	n, linedUp := p.node(item.Leaf.Table), proof.Set(nil)
 	err := p.look(ctx, planLimit, func(ctx context.Context, conn *pgx.Conn) (err error) {
 		if item.Whole() {
-			if linedUp, err = p.lineUp(ctx, conn, item.Leaf); err != nil || linedUp != nil {
-				return cmp.Or(err, p.guardAll(ctx, conn, linedUp), p.checkHolds(ctx, conn, pipeline, linedUp.Leaves()))
+			if linedUp, err = p.lineUp(ctx, conn, item.Leaf); err != nil {
+				return err
+			}
+			if linedUp != nil {
+				if err := p.guardAll(ctx, conn, linedUp); err != nil {
+					return err
+				}
+				return p.checkHolds(ctx, conn, pipeline, linedUp.Leaves())
 			}
 		}
 		rows := proof.Set{}
@@ -110,7 +116,13 @@ func (p *Policy) preview(ctx context.Context, pipeline string, item *Item) error
 		if rows, err = p.entities(ctx, conn, rows, false); err != nil {
 			return err
 		}
-		return cmp.Or(p.guardAll(ctx, conn, rows), p.checkTriggers(ctx, conn, p.toDelete(item, rows)), p.checkHolds(ctx, conn, pipeline, rows.Leaves()))
+		if err := p.guardAll(ctx, conn, rows); err != nil {
+			return err
+		}
+		if err := p.checkTriggers(ctx, conn, p.toDelete(item, rows)); err != nil {
+			return err
+		}
+		return p.checkHolds(ctx, conn, pipeline, rows.Leaves())
 	})
 	var refusal *proof.Refusal
 	switch refused := errors.As(err, &refusal); {
@@ -142,7 +154,10 @@ func (p *Policy) preview(ctx context.Context, pipeline string, item *Item) error
 
 func (p *Policy) guardAll(ctx context.Context, conn *pgx.Conn, set proof.Set) error {
 	g, err := p.newGuard(ctx, conn, set)
-	return cmp.Or(err, g.check(ctx, conn, set))
+	if err != nil {
+		return err
+	}
+	return g.check(ctx, conn, set)
 }
 
 // childrenFirst reports whether the children of a segment that goes whole may go before it.

@@ -25,6 +25,7 @@ type foreignKey struct {
 	Partitioned      bool
 	Action           string
 	Columns, Targets []string
+	schema.Period
 }
 
 // guard knows what, outside the policy, a removal could reach.
@@ -41,7 +42,7 @@ func (p *Policy) newGuard(ctx context.Context, q pg.Querier, set proof.Set) (gua
 	rows, _ := q.Query(ctx, `
 		SELECT conname::text, conrelid, confrelid, conrelid::regclass::text, (SELECT relkind = 'p' FROM pg_class WHERE oid = conrelid),
 			CASE confdeltype WHEN 'c' THEN ', ON DELETE CASCADE' WHEN 'n' THEN ', ON DELETE SET NULL' WHEN 'd' THEN ', ON DELETE SET DEFAULT' ELSE '' END,
-			names.own, names.other
+			names.own, names.other, names.own_period, names.other_period
 		FROM pg_constraint k, `+catalog.KeyColumns+` WHERE contype = 'f' AND conparentid = 0 AND confrelid = ANY ($1) ORDER BY k.oid`, oids)
 	keys, err := pgx.CollectRows(rows, pgx.RowToStructByPos[foreignKey])
 	return slices.DeleteFunc(keys, func(key foreignKey) bool {
@@ -67,8 +68,8 @@ func (g guard) check(ctx context.Context, conn *pgx.Conn, set proof.Set) error {
 			continue
 		}
 		var count int
-		err := conn.QueryRow(ctx, fmt.Sprintf("SELECT count(*) FROM (SELECT FROM %s%s c WHERE (%s) IN (%s) AND NOT %s LIMIT %d) found",
-			map[bool]string{false: "ONLY "}[key.Partitioned], key.Table, qualified("c", key.Columns), valuesIn(targets, key.Targets), among("c", set), most),
+		err := conn.QueryRow(ctx, fmt.Sprintf("SELECT count(*) FROM (SELECT FROM %s%s c WHERE %s AND NOT %s LIMIT %d) found",
+			map[bool]string{false: "ONLY "}[key.Partitioned], key.Table, refersTo(targets, key.Columns, key.Targets, key.Period), among("c", set), most),
 			pgx.QueryExecModeExec).Scan(&count)
 		if err != nil {
 			return err

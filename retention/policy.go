@@ -49,6 +49,7 @@ type node struct {
 type edge struct {
 	parent, child    *node
 	columns, targets []string
+	period           schema.Period
 	// unique means that no child's row can have two parents.
 	unique bool
 }
@@ -178,7 +179,7 @@ func (p *Policy) join(ctx context.Context, e *edge, pairs [][2]string) error {
 		case e.columns != nil:
 			return p.wrong(fmt.Sprintf("%s has several foreign keys to %s", e.child.Name, e.parent.Name), "say which with `join: {child_column: parent_column}`")
 		default:
-			e.columns, e.targets = key.Columns, key.Targets
+			e.columns, e.targets, e.period = key.Columns, key.Targets, key.Period
 		}
 	}
 	if e.columns == nil {
@@ -187,7 +188,9 @@ func (p *Policy) join(ctx context.Context, e *edge, pairs [][2]string) error {
 	if root := e.parent.Root; root != nil && len(e.parent.tops()) == 1 {
 		e.unique = len(root.PrimaryKey) > 0 && !slices.ContainsFunc(root.PrimaryKey, func(num int16) bool {
 			return !slices.Contains(e.targets, root.Attribute(num).Name)
-		}) || slices.ContainsFunc(e.child.References, func(key schema.Reference) bool { return key.To == root.Name && e.is(key.Columns, key.Targets) })
+		}) || slices.ContainsFunc(e.child.References, func(key schema.Reference) bool {
+			return key.To == root.Name && key.Period.Column == "" && e.is(key.Columns, key.Targets)
+		})
 	}
 	_, err := p.describe(ctx, fmt.Sprintf("SELECT FROM %s c, %s p WHERE %s", e.child.sample(), e.parent.sample(), e.on("c", "p")))
 	if pg.Refused(err) {

@@ -55,7 +55,10 @@ func (r *run) rebuild(ctx context.Context, item *Item) error {
 		}
 	}
 	now := &Item{Leaf: item.Leaf}
-	if err := cmp.Or(r.measure(ctx, []*Item{now}), ledger.SetRebuild(ctx, r.db, item.Leaf.OID, false)); err != nil {
+	if err := r.measure(ctx, []*Item{now}); err != nil {
+		return err
+	}
+	if err := ledger.SetRebuild(ctx, r.db, item.Leaf.OID, false); err != nil {
 		return err
 	}
 	result := r.result(item.Leaf)

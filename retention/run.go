@@ -1,7 +1,6 @@
 package retention
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -142,7 +141,10 @@ func (r *run) act(ctx context.Context, item *Item) error {
 	if item.leftover && item.Action == change.Rebuild {
 		return r.rebuild(ctx, item)
 	}
-	if err := cmp.Or(r.awaitReplicas(ctx), r.checkDelay(ctx, item)); err != nil {
+	if err := r.awaitReplicas(ctx); err != nil {
+		return err
+	}
+	if err := r.checkDelay(ctx, item); err != nil {
 		return err
 	}
 	if !item.Whole() {
@@ -206,7 +208,10 @@ func (r *run) gone(ctx context.Context, leaf *catalog.Leaf, receipt *change.Rece
 		n.Leaves = slices.DeleteFunc(slices.Clone(n.Leaves), func(other *catalog.Leaf) bool { return other == leaf })
 	}
 	slog.Info(string(item.Verdict), "partition", item.Partition, "rows", rows)
-	return cmp.Or(r.note(ctx, item, rows, item.Returned), r.proven(ctx, leaf))
+	if err := r.note(ctx, item, rows, item.Returned); err != nil {
+		return err
+	}
+	return r.proven(ctx, leaf)
 }
 
 // thinned records that rows have been deleted.
@@ -226,7 +231,10 @@ func (r *run) thinned(ctx context.Context, deleted map[*catalog.Leaf]int64) erro
 		if item.Verdict != Due { // one that is due stays so until its own work has ended
 			item.Verdict, item.Action, item.Returned = Deleted, change.DeleteRows, 0
 		}
-		if err := cmp.Or(r.note(ctx, item, rows, 0), r.proven(ctx, leaf)); err != nil {
+		if err := r.note(ctx, item, rows, 0); err != nil {
+			return err
+		}
+		if err := r.proven(ctx, leaf); err != nil {
 			return err
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// A table that is a child by several joins can have a row that belongs to two
+// A table that is a child by several joins, or by a PERIOD, can have a row that belongs to two
 // entities. While either has not expired, the row stays, and so both stay whole.
 
 // spareShared narrows each start's condition to the entities that share no row with one that has not expired.
@@ -40,7 +40,7 @@ func (p *Policy) pinned(n *node, alias string, path []*edge) string {
 		}
 		child, below := fmt.Sprint("_child", len(path)), []string(nil)
 		for _, other := range p.downward() {
-			if other != e && other.child == e.child {
+			if other.child == e.child && (other != e || e.period.Column != "") {
 				below = append(below, p.hasParent(other, child, "NOT ", []*edge{other}))
 			}
 		}

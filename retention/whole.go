@@ -72,7 +72,10 @@ func (p *Policy) guardParent(ctx context.Context, conn *pgx.Conn, leaf *catalog.
 	set := proof.Set{leaf: nil}
 	g, err := p.newGuard(ctx, conn, set)
 	g = slices.DeleteFunc(g, func(key foreignKey) bool { return p.owner(key.OID) != nil })
-	return cmp.Or(err, g.check(ctx, conn, set))
+	if err != nil {
+		return err
+	}
+	return g.check(ctx, conn, set)
 }
 
 func (r *run) removeGroup(ctx context.Context, item *Item, group proof.Set) (err error) {

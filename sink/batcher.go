@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
@@ -29,6 +30,8 @@ const (
 type Batcher struct {
 	epoch checkpoint.Epoch
 	wake  chan struct{}
+	// skew is how far the source's clock is ahead of this machine's.
+	skew atomic.Int64
 
 	mu      sync.Mutex
 	room    sync.Cond
@@ -159,13 +162,21 @@ func (b *Batcher) Run(ctx context.Context, sink Sink) (err error) {
 		}
 		usual := min(took, time.Since(began)) // one slow fsync is no push-back
 		written, took, pause = time.Now(), time.Since(began), min(max(pauseFactor*usual, minPause), maxPause)
-		if batch.Rows() && time.Since(time.UnixMicro(batch.Micros)) > 2*maxPause { // in a backlog nobody waits for the next rows
+		if batch.Rows() && b.age(batch) > 2*maxPause { // in a backlog nobody waits for the next rows
 			pause = maxPause
 		}
 		batch.reset()
 		spare = batch
 	}
 	return ctx.Err()
+}
+
+// SetClock says what time it is on the source, whose clock the commit times are from.
+func (b *Batcher) SetClock(now time.Time) { b.skew.Store(int64(time.Until(now))) }
+
+// age is how long ago a batch's last transaction committed.
+func (b *Batcher) age(batch *Batch) time.Duration {
+	return time.Since(time.UnixMicro(batch.Micros)) + time.Duration(b.skew.Load())
 }
 
 // take swaps the batch for spare if it is due, and else says how long to wait.

@@ -128,7 +128,10 @@ func (a *App) Survey(ctx context.Context) (*preflight.Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	return report, cmp.Or(report.Partman(ctx, a.db, tables), report.Estimating(ctx, a.db, a.Config, tables, state))
+	if err := report.Partman(ctx, a.db, tables); err != nil {
+		return nil, err
+	}
+	return report, report.Estimating(ctx, a.db, a.Config, tables, state)
 }
 
 // Grants returns the SQL that lets a role, or with "" the source's, do the whole job.

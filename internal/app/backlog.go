@@ -72,7 +72,9 @@ func (a *App) relayStatus(ctx context.Context, state *clickhouse.State) *RelaySt
 		return nil
 	}
 	s := &RelayStatus{Name: a.relay.String(), Followers: map[string]string{}}
-	if err := cmp.Or(a.captureStatus(ctx, s), a.streamStatus(ctx, s, state)); err != nil && !errors.Is(err, jetstream.ErrNoStream) {
+	unasked := a.captureStatus(ctx, s)
+	unread := a.streamStatus(ctx, s, state) // either can tell something without the other
+	if err := cmp.Or(unasked, unread); err != nil && !errors.Is(err, jetstream.ErrNoStream) {
 		s.Error = err.Error()
 	}
 	return s

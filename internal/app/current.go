@@ -43,7 +43,7 @@ func (a *App) catchUp(ctx context.Context) (err error) {
 		}
 		r := a.keep(ctx, nil, false)
 		defer r.stop(&err)
-		_, err = r.CatchUp(ctx)
+		_, err = r.SettleBriefly(ctx) // the log alone does not have what DDL has done
 		return err
 	}
 	r, err := a.start(ctx)

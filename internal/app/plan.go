@@ -200,17 +200,26 @@ func (a *App) annotate(ctx context.Context, plan *tablePlan, state *clickhouse.S
 	return err
 }
 
-// sweeping says how much of a table the plan takes, if that is over half and no task has taken any before. Otherwise it returns "".
+// sweeping says how much of a table the plan takes, if that is over half and the table has never lost a row to retention. Otherwise it returns "".
 func (a *App) sweeping(ctx context.Context, plan *tablePlan) (string, error) {
-	var going, all int64
-	for _, item := range plan.items {
-		if all += max(item.Rows, item.Expired, 0); item.Verdict == retention.Due {
-			going += max(item.Expired, 0)
+	if count(plan.items, retention.Due) == 0 {
+		return "", nil
+	}
+	for _, t := range plan.policy.Tables() {
+		experienced, err := a.tasks().Experienced(ctx, t.Name.String())
+		if err != nil {
+			return "", err
+		}
+		if experienced {
+			continue
+		}
+		share, err := plan.policy.Share(ctx, t, plan.items)
+		if err != nil {
+			return "", err
+		}
+		if share > 0.5 {
+			return fmt.Sprintf("the first run on %s would remove %d%% of its rows", t.Name, int(share*100)), nil
 		}
 	}
-	name := plan.policy.Table.Name.String()
-	if experienced, err := a.tasks().Experienced(ctx, name); experienced || err != nil || going*2 <= all {
-		return "", err
-	}
-	return fmt.Sprintf("the first run on %s would remove %d%% of its rows", name, going*100/all), nil
+	return "", nil
 }

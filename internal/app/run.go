@@ -60,8 +60,11 @@ func (a *App) ReadyFor(ctx context.Context, role Role) error {
 
 // Run mirrors, and runs the schedules, until ctx ends.
 func (a *App) Run(ctx context.Context, role Role) (err error) {
-	unguard, err := a.begin(ctx, role)
-	if err != nil {
+	unguard, err := a.awaitSource(ctx, role)
+	switch {
+	case errors.Is(ctx.Err(), context.Canceled) && err != nil:
+		return nil
+	case err != nil:
 		return err
 	}
 	defer unguard()
@@ -73,7 +76,8 @@ func (a *App) Run(ctx context.Context, role Role) (err error) {
 	}
 	defer func() {
 		if carrier != nil {
-			err = cmp.Or(err, carrier.Close())
+			closed := carrier.Close()
+			err = cmp.Or(err, closed)
 		}
 	}()
 	switch err := a.awaitReady(ctx, role, carry); {
@@ -111,29 +115,58 @@ func (a *App) Run(ctx context.Context, role Role) (err error) {
 	return r.Wait()
 }
 
-// awaitReady waits out an archive or a relay that is down, if the pipeline has run before. It calls meanwhile when it has to.
-func (a *App) awaitReady(ctx context.Context, role Role, meanwhile func()) error {
-	entry, err := ledger.Read(ctx, a.db, a.Config.Name)
-	if err != nil {
-		return err
-	}
-	for pause := pipeline.Pauses(); ctx.Err() == nil; {
-		err := a.ReadyFor(ctx, role)
-		if err == nil || entry == nil || problem.Is(err) || ctx.Err() != nil {
-			return err
+// lasting reports whether waiting cannot end an error.
+func lasting(err error) bool {
+	p, ok := errors.AsType[*problem.Problem](err)
+	return ok && !p.Outage
+}
+
+// awaitSource is begin for a source that may be down. Meanwhile the embedded archive serves its readers.
+func (a *App) awaitSource(ctx context.Context, role Role) (stop func(), err error) {
+	for pause := pipeline.Pauses(); ; {
+		stop, err := a.begin(ctx, role)
+		if err == nil || lasting(err) || ctx.Err() != nil {
+			return stop, err
 		}
-		wait := pause.NextBackOff()
-		slog.Error("the pipeline cannot start", "cause", err, "retry_in", wait.Round(time.Millisecond))
-		if meanwhile(); role != Capture {
-			_ = ledger.Apply.SetError(ctx, a.db, a.Config.Name, err.Error()) // the source may be what failed
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait):
-			if a.engine != nil {
-				_ = a.engine.Ensure(ctx) // the next attempt tells
+		if role != Capture {
+			if _, err := a.startEngine(ctx, false); err != nil {
+				slog.Error("cannot start the embedded ClickHouse", "cause", err)
 			}
 		}
+		a.backOff(ctx, "the pipeline cannot start", err, pause.NextBackOff())
+	}
+}
+
+// backOff logs an error and waits, and then restarts the embedded archive if that has died.
+func (a *App) backOff(ctx context.Context, message string, err error, wait time.Duration) {
+	slog.Error(message, "cause", err, "retry_in", wait.Round(time.Millisecond))
+	select {
+	case <-ctx.Done():
+	case <-time.After(wait):
+		if a.engine != nil {
+			_ = a.engine.Ensure(ctx) // the next attempt tells
+		}
+	}
+}
+
+// awaitReady waits out a source that is down, and an archive or a relay too if the pipeline has run before. It calls meanwhile when it has to.
+func (a *App) awaitReady(ctx context.Context, role Role, meanwhile func()) error {
+	for pause := pipeline.Pauses(); ctx.Err() == nil; {
+		err := a.ReadyFor(ctx, role)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		entry, unreachable := ledger.Read(ctx, a.db, a.Config.Name)
+		if unreachable == nil && (entry == nil || problem.Is(err)) || lasting(unreachable) {
+			return err
+		}
+		if entry != nil {
+			meanwhile()
+		}
+		if entry != nil && role != Capture {
+			_ = ledger.Apply.SetError(ctx, a.db, a.Config.Name, err.Error()) // the source may be what failed
+		}
+		a.backOff(ctx, "the pipeline cannot start", err, pause.NextBackOff())
 	}
 	return ctx.Err()
 }
@@ -206,5 +239,6 @@ func (a *App) captureOnce(ctx context.Context) (*Caught, error) {
 	}
 	carrier := a.carry(ctx, false)
 	lsn, err := carrier.CatchUp(ctx)
-	return &Caught{LSN: lsn.String(), Troubles: []string{}}, cmp.Or(carrier.Close(), err)
+	closed := carrier.Close()
+	return &Caught{LSN: lsn.String(), Troubles: []string{}}, cmp.Or(closed, err)
 }

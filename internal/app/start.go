@@ -7,7 +7,6 @@ import (
 
 	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/pipeline"
-	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/proof"
 )
 
@@ -25,7 +24,7 @@ func (a *App) start(ctx context.Context) (*running, error) {
 		return nil, err
 	}
 	if suspended, err := a.suspended(ctx); suspended || err != nil {
-		return nil, cmp.Or[error](err, problem.New(ledger.Suspended, "resume it with `pgsilt run`"))
+		return nil, cmp.Or[error](err, pipeline.ErrSuspended)
 	}
 	if err := a.unpaused(ctx, ledger.PauseMirroring); err != nil {
 		return nil, err
@@ -51,7 +50,7 @@ func (a *App) ready(ctx context.Context) error {
 }
 
 func (a *App) options(forever bool) pipeline.Options {
-	options := pipeline.Options{Forever: forever, Patience: cmp.Or(a.Patience, DefaultPatience), Relay: a.relay}
+	options := pipeline.Options{Forever: forever, Resumes: a.Config.IsRun, Patience: cmp.Or(a.Patience, DefaultPatience), Relay: a.relay}
 	if a.engine != nil {
 		options.Revive = a.engine.Ensure
 	}
@@ -73,5 +72,6 @@ func (a *App) keep(ctx context.Context, carrier *pipeline.Carrier, forever bool)
 
 // stop closes the keeper, and adds its failure to *err unless that already tells of one.
 func (r *running) stop(err *error) {
-	*err = cmp.Or(*err, r.Close())
+	closed := r.Close()
+	*err = cmp.Or(*err, closed)
 }

@@ -35,15 +35,7 @@ func (a *App) persist(ctx context.Context, what string, stubborn bool, work func
 		if time.Since(began) > time.Minute {
 			pause.Reset()
 		}
-		wait := pause.NextBackOff()
-		slog.Error(what+" stopped", "cause", err, "retry_in", wait.Round(time.Millisecond))
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait):
-			if a.engine != nil {
-				_ = a.engine.Ensure(ctx) // the next attempt tells
-			}
-		}
+		a.backOff(ctx, what+" stopped", err, pause.NextBackOff())
 	}
 }
 

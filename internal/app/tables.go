@@ -27,6 +27,8 @@ type TableStatus struct {
 	// NextExpiry is when its next partition ends up behind the cutoff, in words.
 	NextExpiry string   `json:"next_expiry"`
 	Troubles   []string `json:"troubles"`
+	// Views names those of its views whose usual names are too long for ClickHouse.
+	Views []string `json:"shortened_views,omitempty"`
 }
 
 func (a *App) tableStatus(ctx context.Context, s *Status, state *clickhouse.State) error {
@@ -54,6 +56,7 @@ func (a *App) tableStatus(ctx context.Context, s *Status, state *clickhouse.Stat
 			status.State = "not archived"
 		} else if state != nil && state.Catalog.Named(t.Name) != nil {
 			status.fill(state, state.Catalog.Named(t.Name), retired, s.Gap != "")
+			status.Views = a.archive.ShortenedViews(t.Name)
 		}
 		for _, p := range t.Problems() {
 			if status.State = "trouble"; !slices.Contains(status.Troubles, p.Line()) {
@@ -105,8 +108,11 @@ func troubles(c *schema.Catalog, t *schema.Table) (reasons []string) {
 	if t.Trouble != "" {
 		return []string{t.Trouble}
 	}
+	if t.Refused != "" && !t.Unlisted {
+		reasons = append(reasons, t.Refused)
+	}
 	for _, s := range c.Segments {
-		if s.Table == t.ID && s.State == schema.Blocked {
+		if s.Table == t.ID && s.State == schema.Blocked && !slices.Contains(reasons, s.Reason) {
 			reasons = append(reasons, s.Reason)
 		}
 	}

@@ -87,6 +87,9 @@ func (l *Leaf) identify(appendOnly bool) *problem.Problem {
 	if len(key) > 0 && l.Key == nil {
 		cause = " has a generated or excluded column in its key, so its updates and deletes cannot be followed"
 	}
+	if l.Table.Config.FullIdentity {
+		return problem.New(l.Name.String()+cause, "`pgsilt run` gives it REPLICA IDENTITY FULL, as `replica_identity: full` is set")
+	}
 	return problem.New(l.Name.String()+cause, fmt.Sprintf(
 		"ALTER TABLE %s REPLICA IDENTITY FULL; or on the table set `replica_identity: full` to let pgsilt do that, "+
 			"or `append_only: true` if rows are only ever inserted", l.Name))

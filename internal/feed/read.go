@@ -1,7 +1,6 @@
 package feed
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -39,7 +38,10 @@ func (r *reading) gather(form *Form, query func(add func(*clickhouse.Image) erro
 
 func (f *Feed) checkAll(q Query) error {
 	for t, from := range q.From {
-		if err := cmp.Or(f.Check(t, from, true), f.Check(t, q.To, false)); err != nil {
+		if err := f.Check(t, from, true); err != nil {
+			return err
+		}
+		if err := f.Check(t, q.To, false); err != nil {
 			return err
 		}
 		if from.Micros > q.To.Micros && q.To.Micros != 0 || from.Micros == 0 && q.To.Micros == 0 && from.Compare(q.To.Point) > 0 && from.LSN > q.To.LSN {

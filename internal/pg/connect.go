@@ -133,8 +133,9 @@ func open(ctx context.Context, url string, budget time.Duration, workers int, mo
 	}
 	db := &DB{Budget: budget, config: config.ConnConfig}
 	maps.DeleteFunc(db.config.RuntimeParams, func(name, _ string) bool { return pinned[strings.ToLower(name)] != "" })
-	maps.Copy(db.config.RuntimeParams, pinned)
-	maps.Copy(db.config.RuntimeParams, more)
+	db.pin(pinned)
+	db.pin(more)
+	db.config.RuntimeParams["application_name"] = Application // a proxy may set one of its own otherwise
 	db.config.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
 		return pgproto3.NewFrontend(bufio.NewReaderSize(r, 256<<10), w) // pgx alone reads 8 kB at a time
 	}
@@ -144,16 +145,25 @@ func open(ctx context.Context, url string, budget time.Duration, workers int, mo
 	if err := db.probe(ctx); err != nil {
 		return nil, err
 	}
-	db.config.RuntimeParams["idle_session_timeout"] = "0"
+	db.pin(map[string]string{"idle_session_timeout": "0"})
 	if db.Encoding == "SQL_ASCII" { // bytes of no known encoding, which only this lets through
-		db.config.RuntimeParams["client_encoding"] = db.Encoding
+		db.pin(map[string]string{"client_encoding": db.Encoding})
 	}
 	if db.Version >= 17 {
-		db.config.RuntimeParams["transaction_timeout"] = "0"
+		db.pin(map[string]string{"transaction_timeout": "0"})
 	}
 	config.MaxConns, config.MaxConnIdleTime = int32(2*workers+12), time.Minute
 	db.Pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
 	return db, err
+}
+
+var escapeOption = strings.NewReplacer(`\`, `\\`, " ", `\ `)
+
+// pin gives settings to every later session. They go at the end of `options`, which a proxy such as Neon's passes on while it drops other parameters.
+func (db *DB) pin(settings map[string]string) {
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		db.config.RuntimeParams["options"] += " -c " + name + "=" + escapeOption.Replace(settings[name])
+	}
 }
 
 // Session opens a connection of its own, for state that must not return to the pool.

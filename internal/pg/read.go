@@ -32,15 +32,27 @@ func (db *DB) read(ctx context.Context, snapshot string, work Reading) error {
 	}
 	working, stop := context.WithCancel(ctx)
 	defer stop()
-	busy, pid := make(chan error, 1), conn.Conn().PgConn().PID()
+	session := conn.Conn().PgConn()
+	socket, pid := session.Conn(), session.PID()
+	// Closing the socket lets go of the locks at once, however slowly the rows are being taken.
+	unguarded, abort := context.WithCancel(context.Background())
+	defer abort()
+	keepSocket := context.AfterFunc(unguarded, func() { _ = socket.Close() })
+	busy := make(chan error, 1)
 	start := time.AfterFunc(min(db.Budget/8, 25*time.Millisecond), func() {
 		err := db.watchdog(ctx, pid, token)
-		if busy <- err; err != nil {
+		busy <- err
+		if err != nil {
+			abort()
 			stop()
 		}
 	})
 	err = work(working, conn.Conn())
-	if end(conn); start.Stop() || err == nil {
+	if !keepSocket() {
+		Hangup(session)
+	}
+	end(conn)
+	if start.Stop() || err == nil {
 		return err
 	}
 	return cmp.Or(<-busy, err)
@@ -63,8 +75,11 @@ func (db *DB) watchdog(ctx context.Context, pid uint32, token int32) error {
 				RETURN;
 			EXCEPTION WHEN lock_not_available THEN END;
 		END LOOP; END $$`, token, pid, min(db.Budget/3, 250*time.Millisecond).Milliseconds()))
-	if Is(err, raised) {
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return nil
+	case Is(err, raised):
 		return &BusyError{Reason: Message(err)}
 	}
-	return nil
+	return &BusyError{Reason: "stopped reading, as nothing could watch that the read holds nobody up: " + Message(err)}
 }

@@ -160,7 +160,10 @@ func (m *Merge) Apply(ctx context.Context, tx pgx.Tx, overwrite bool) ([]Conflic
 	n := len(m.Names)
 	l := &Load{Into: m.Into, Names: slices.Concat(m.Names, m.Names, []string{""}), Rows: m.each,
 		Shape: &schema.Shape{Columns: slices.Concat(m.Shape.Columns, m.Shape.Columns, []schema.Column{{}})}}
-	if err := cmp.Or(l.checkTypes(), l.stage(ctx, tx)); err != nil {
+	if err := l.checkTypes(); err != nil {
+		return nil, err
+	}
+	if err := l.stage(ctx, tx); err != nil {
 		return nil, err
 	}
 	m.rows, m.size = nil, 0

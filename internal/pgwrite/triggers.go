@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/pg"
 	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/schema"
@@ -49,13 +50,13 @@ func checkReferences(ctx context.Context, tx pgx.Tx, table schema.OID) error {
 	type check struct{ Name, Parent, SQL string }
 	rows, _ := tx.Query(ctx, treeSQL+`
 		SELECT conname::text, confrelid::regclass::text, format(
-			'SELECT EXISTS (SELECT FROM %s c WHERE c.xmin = pg_current_xact_id()::xid AND (%s) IS NOT NULL AND NOT EXISTS (SELECT FROM %s p WHERE (%s) = (%2$s) FOR KEY SHARE))',
-			conrelid::regclass, own, confrelid::regclass, other)
-		FROM tree JOIN pg_constraint ON conrelid = tree.oid, LATERAL (
-			SELECT string_agg(format('c.%I', a.attname), ', ' ORDER BY i) AS own, string_agg(format('p.%I', b.attname), ', ' ORDER BY i) AS other
-			FROM unnest(conkey, confkey) WITH ORDINALITY u(own, other, i)
-			JOIN pg_attribute a ON (a.attrelid, a.attnum) = (conrelid, u.own)
-			JOIN pg_attribute b ON (b.attrelid, b.attnum) = (confrelid, u.other)) names
+			'SELECT EXISTS (SELECT FROM %s c WHERE c.xmin = pg_current_xact_id()::xid AND (%s) IS NOT NULL AND ' || CASE own_period
+				WHEN '' THEN 'NOT EXISTS (SELECT FROM %s p WHERE (%s) = (%2$s) FOR KEY SHARE))'
+				ELSE 'c.%5$I IS NOT NULL AND (c.%5$I <@ (SELECT range_agg(r) FROM (SELECT p.%6$I FROM %3$s p WHERE (%4$s) = (%2$s) FOR KEY SHARE) p(r))) IS NOT TRUE)'
+			END, conrelid::regclass, lists.own, confrelid::regclass, lists.other, own_period, other_period)
+		FROM tree JOIN pg_constraint k ON conrelid = tree.oid, `+catalog.KeyColumns+`, LATERAL (
+			SELECT string_agg(format('c.%I', own), ', ' ORDER BY i) AS own, string_agg(format('p.%I', other), ', ' ORDER BY i) AS other
+			FROM unnest(names.own, names.other) WITH ORDINALITY u(own, other, i)) lists
 		WHERE contype = 'f' AND (conparentid = 0 OR conrelid = $1 AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = confrelid))`, table)
 	checks, err := pgx.CollectRows(rows, pgx.RowToStructByPos[check])
 	for i := 0; i < len(checks) && err == nil; i++ {

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -39,6 +40,8 @@ type applier struct {
 	misses  map[schema.SegmentID]sink.Miss
 	// torn means that the archive may have rows beyond the checkpoint.
 	torn bool
+	// unwritten repeats the write that has failed, if one has.
+	unwritten func(context.Context) error
 	// flowing means that rows have come since the last beat.
 	flowing atomic.Bool
 }
@@ -51,18 +54,7 @@ func (a *applier) Write(ctx context.Context, b *sink.Batch) error {
 	}
 	a.endings = append(a.endings, b.Endings...)
 	maps.Copy(a.misses, b.Misses)
-	patient, cancel := lingering(ctx)
-	defer cancel()
-	group, inserting := errgroup.WithContext(patient)
-	group.SetLimit(concurrentInserts)
-	if b.Rows() {
-		group.Go(func() error { return a.notice(inserting) })
-	}
-	for _, block := range b.Blocks {
-		group.Go(func() error { return a.archive.Insert(inserting, block) })
-	}
-	group.Go(func() error { return a.archive.Note(inserting, a.epoch, b.Notes) })
-	if err := group.Wait(); err != nil {
+	if err := a.store(ctx, b); err != nil {
 		return err
 	}
 	if err := a.fill(ctx, b.Unfilled); err != nil {
@@ -77,6 +69,59 @@ func (a *applier) Write(ctx context.Context, b *sink.Batch) error {
 		return a.rest(ctx)
 	}
 	return nil
+}
+
+// store writes a batch's blocks and notes side by side.
+func (a *applier) store(ctx context.Context, b *sink.Batch) error {
+	patient, cancel := lingering(ctx)
+	defer cancel()
+	group, inserting := errgroup.WithContext(patient)
+	group.SetLimit(concurrentInserts)
+	if b.Rows() {
+		group.Go(func() error { return a.notice(inserting) })
+	}
+	var mu sync.Mutex // guards misses and unwritten
+	write := func(block *sink.Block, insert func(context.Context) error) {
+		group.Go(func() error {
+			err := insert(inserting)
+			mu.Lock()
+			defer mu.Unlock()
+			if block != nil && a.forgo(b, block, err) {
+				return nil
+			}
+			if err != nil && a.unwritten == nil {
+				a.unwritten = insert
+			}
+			return err
+		})
+	}
+	for _, block := range b.Blocks {
+		write(block, func(ctx context.Context) error { return a.archive.Insert(ctx, block) })
+	}
+	write(nil, func(ctx context.Context) error { return a.archive.Note(ctx, a.epoch, b.Notes) })
+	return group.Wait()
+}
+
+// forgo leaves to a repair the rows that ClickHouse refuses for one table, so that the others go on.
+// It reports false if the error is of another kind, or if a repair could not make up for them: that is so once any have left PostgreSQL.
+func (a *applier) forgo(b *sink.Batch, block *sink.Block, err error) bool {
+	if !clickhouse.Lasting(err) {
+		return false
+	}
+	segments := map[schema.SegmentID]bool{}
+	for row := range block.Rows() {
+		if change.Op(block.Op.Uint(row)) >= change.Return {
+			return false
+		}
+		segments[schema.SegmentID(block.Segment.Uint(row))] = true
+	}
+	if slices.ContainsFunc(a.endings, func(e change.Ending) bool { return segments[e.Segment.ID] }) {
+		return false
+	}
+	for id := range segments {
+		a.misses[id] = sink.Miss{LSN: b.Last, Reason: clickhouse.Cause(err)}
+	}
+	return true
 }
 
 func (a *applier) count(b *sink.Batch) {

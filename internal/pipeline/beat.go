@@ -1,9 +1,10 @@
 package pipeline
 
 import (
-	"cmp"
 	"context"
 	"time"
+
+	"github.com/pgsilt/pgsilt/sink"
 )
 
 // A source that is put back from a backup soon has as much log as before, and
@@ -26,11 +27,28 @@ func (s *session) keepBeat(ctx context.Context) error {
 	for beaten, passed := time.Now(), s.tracker.Durable(); sleep(ctx, beatEvery) == nil; {
 		// A follower's log can be full of changes that are not for it.
 		if now := s.tracker.Durable(); s.applier.flowing.Swap(false) || time.Since(beaten) > beatAtLeastEvery || passed.Behind(now) > 1<<20 {
-			if err := cmp.Or(s.beat(ctx), s.log.passed(ctx, false)); err != nil {
+			if err := s.beat(ctx); err != nil {
+				return err
+			}
+			if err := s.log.passed(ctx, false); err != nil {
 				return err
 			}
 			beaten, passed = time.Now(), now
 		}
 	}
 	return nil
+}
+
+// keepClock tells the batcher the source's time, every minute.
+func (s *session) keepClock(ctx context.Context, batcher *sink.Batcher) error {
+	for {
+		now, err := s.source.Now(ctx)
+		if err != nil {
+			return err
+		}
+		batcher.SetClock(now)
+		if err := sleep(ctx, time.Minute); err != nil {
+			return err
+		}
+	}
 }

@@ -46,7 +46,7 @@ func (s *session) care(ctx context.Context) error {
 		if err := s.findLosses(ctx); err != nil {
 			return err
 		}
-		if time.Since(prepared) > lookAtLeastEvery { // a former owner that woke may have put older views back
+		if time.Since(prepared) > lookAtLeastEvery { // a former owner that woke may have put older views back, or a refusal may be over
 			if err := s.tracker.Update(ctx, func(*clickhouse.State) { s.tracker.prepared = nil }); err != nil {
 				return err
 			}
@@ -145,14 +145,17 @@ func (s *session) recover(ctx context.Context, err error, failures map[schema.OI
 		return err
 	}
 	segment, transient := failed.Segment, errors.Is(err, pg.ErrChanged) || pg.Busy(err)
-	if !transient && !pg.Refused(err) {
+	verb := "read"
+	if clickhouse.Lasting(err) {
+		verb = "store"
+	} else if !transient && !pg.Refused(err) {
 		return err
 	}
 	if failures[segment.OID]++; transient && failures[segment.OID] < maxFailures {
 		slog.Info("starting over", "table", segment.Name, "cause", failed.Err)
 		return s.source.DB.Breathe(ctx)
 	}
-	s.watcher.setBack(segment.OID, problem.New(fmt.Sprintf("cannot read %s: %s", segment.Name, pg.Message(failed.Err)),
+	s.watcher.setBack(segment.OID, problem.New(fmt.Sprintf("cannot %s %s: %s", verb, segment.Name, pg.Message(failed.Err)),
 		"pgsilt tries again every minute"))
 	return nil
 }
@@ -165,8 +168,18 @@ func (s *session) check(ctx context.Context) error {
 		return err
 	}
 	defer moment.Close()
-	equal := map[schema.SegmentID]bool{}
-	for _, segment := range moment.State.Catalog.Where(needsCheck(moment.State.Catalog)) {
+	equal, unchecked := map[schema.SegmentID]bool{}, moment.State.Catalog.Where(needsCheck(moment.State.Catalog))
+	agreeing, err := moment.Agreeing(ctx, unchecked)
+	if err != nil && !clickhouse.Lasting(err) { // one by one, they show which table it is about
+		return err
+	}
+	err = nil
+	for _, segment := range unchecked {
+		if _, agrees := agreeing[segment.OID]; agrees {
+			equal[segment.ID] = true
+		}
+	}
+	for _, segment := range slices.DeleteFunc(unchecked, func(s *schema.Segment) bool { return equal[s.ID] }) {
 		comparison, failure := moment.Compare(ctx, segment)
 		if failure != nil {
 			err = &reconcile.SegmentError{Segment: *segment, Err: failure}
@@ -176,7 +189,7 @@ func (s *session) check(ctx context.Context) error {
 			break
 		}
 	}
-	return cmp.Or(s.tracker.Update(ctx, func(state *clickhouse.State) {
+	unrecorded := s.tracker.Update(ctx, func(state *clickhouse.State) {
 		for _, segment := range state.Catalog.Segments {
 			switch same, compared := equal[segment.ID]; {
 			case !compared || !segment.Trusted():
@@ -186,5 +199,6 @@ func (s *session) check(ctx context.Context) error {
 				segment.Clear(moment.Snapshot.LSN, moment.Snapshot.Taken)
 			}
 		}
-	}), err)
+	})
+	return cmp.Or(unrecorded, err)
 }

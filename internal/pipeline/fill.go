@@ -9,6 +9,7 @@ import (
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/internal/toast"
+	"github.com/pgsilt/pgsilt/sink"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
 )
 
@@ -80,5 +81,12 @@ func (a *applier) fillSlice(ctx context.Context, rows []*change.Row) error {
 	}
 	a.mu.Unlock()
 
-	return a.fills.Fill(ctx, cut, rows, doubted)
+	err := a.fills.Fill(ctx, cut, rows, doubted)
+	if !clickhouse.Lasting(err) || len(a.endings) > 0 {
+		return err
+	}
+	for _, row := range rows { // see forgo
+		a.misses[row.Segment] = sink.Miss{LSN: row.LSN, Reason: clickhouse.Cause(err)}
+	}
+	return nil
 }

@@ -13,26 +13,30 @@ import (
 	"github.com/pgsilt/pgsilt/internal/ledger"
 )
 
-// Guard gives up the slot whenever it holds more than limit bytes of log, until ctx ends
-// or stop is called. It needs neither the archive nor the relay. A limit of zero is none.
+// Guard keeps the pipeline from harming the source, until ctx ends or stop is called. It needs neither the archive nor the relay.
+// It unpublishes tables whose updates would fail, and gives up the slot whenever that holds more than limit bytes of log. A limit of zero is none.
 func Guard(ctx context.Context, source capture.Source, limit uint64) (stop func()) {
-	if limit == 0 {
-		return func() {}
-	}
 	ctx, cancel := context.WithCancel(ctx)
+	var guarding sync.WaitGroup
+	stop = func() { cancel(); guarding.Wait() }
+	if source.Name == source.Log {
+		guarding.Go(func() { spareApplication(ctx, source) })
+	}
+	if limit == 0 {
+		return stop
+	}
 	check := func() {
 		if err := guard(ctx, source, limit); err != nil && ctx.Err() == nil {
 			slog.Warn("cannot keep to max_wal_held just now", "cause", err)
 		}
 	}
 	check() // before a command can fail on its archive
-	var guarding sync.WaitGroup
 	guarding.Go(func() {
 		for sleep(ctx, 2*time.Second) == nil {
 			check()
 		}
 	})
-	return func() { cancel(); guarding.Wait() }
+	return stop
 }
 
 func guard(ctx context.Context, source capture.Source, limit uint64) error {

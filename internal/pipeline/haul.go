@@ -84,7 +84,10 @@ func (h *haul) awaitEntry(ctx context.Context) error {
 // open goes on from the stream's last message, or else starts another stretch.
 func (h *haul) open(ctx context.Context) error {
 	// A former owner that has lost the slot can confirm nothing more, so the stream is read after that.
-	if err := cmp.Or(h.source.Evict(ctx, capture.ChunkSlots), h.source.Free(ctx)); err != nil {
+	if err := h.source.Evict(ctx, capture.ChunkSlots); err != nil {
+		return err
+	}
+	if err := h.source.Free(ctx); err != nil {
 		return err
 	}
 	origin, err := h.source.Origin(ctx)
@@ -180,7 +183,10 @@ func (h *haul) store(ctx context.Context, frame *capture.Frame) error {
 				return err
 			}
 		}
-		return cmp.Or(h.trim(ctx), sleep(ctx, 100*time.Millisecond))
+		if err := h.trim(ctx); err != nil {
+			return err
+		}
+		return sleep(ctx, 100*time.Millisecond)
 	})
 	if err != nil {
 		return err
@@ -204,7 +210,10 @@ func (h *haul) beat(ctx context.Context, floor uint64) error {
 func (h *haul) tend(ctx context.Context, publications string) error {
 	for beaten := time.Now(); sleep(ctx, beatEvery) == nil; {
 		if h.flowing.Swap(false) || time.Since(beaten) > beatAtLeastEvery {
-			if err := cmp.Or(h.beat(ctx, h.beats.Load()), h.trim(ctx)); err != nil {
+			if err := h.beat(ctx, h.beats.Load()); err != nil {
+				return err
+			}
+			if err := h.trim(ctx); err != nil {
 				return err
 			}
 			beaten = time.Now()

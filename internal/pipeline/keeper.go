@@ -24,6 +24,8 @@ import (
 type Options struct {
 	// Forever makes it try again after any failure, instead of giving up after a few.
 	Forever bool
+	// Resumes lets it go on with a pipeline that was suspended or torn down.
+	Resumes bool
 	// Patience is how long to wait for another process that makes no progress.
 	Patience time.Duration
 	// Revive, if set, restarts the archive's server if it has died.
@@ -45,6 +47,30 @@ type Keeper struct {
 	polled atomic.Pointer[clickhouse.State]
 	// batcher is the latest session's.
 	batcher atomic.Pointer[sink.Batcher]
+	// failed is what ended the last session, if that was a write.
+	failed *failedWrite
+}
+
+// failedWrite is a write of rows that lie beyond a checkpoint, and so will never count.
+type failedWrite struct {
+	repeat func(context.Context) error
+	beyond checkpoint.Checkpoint
+}
+
+// awaitWrites fails for as long as the write that ended the last session does.
+// Each session that is cut short leaves an epoch in every later checkpoint, so none begins until it can get further.
+func (k *Keeper) awaitWrites(ctx context.Context) error {
+	if k.failed == nil {
+		return nil
+	}
+	current, err := k.sides.Archive.Current(ctx, &k.failed.beyond)
+	if err == nil && current {
+		err = k.failed.repeat(ctx)
+	}
+	if err == nil {
+		k.failed = nil
+	}
+	return err
 }
 
 // Start starts a keeper, which shares its fate with a carrier unless that is nil. Close it.
@@ -57,10 +83,17 @@ func Start(ctx context.Context, sides *proof.Sides, carrier *Carrier, options Op
 		if err := s.rest(ctx); err != nil {
 			return err
 		}
+		if err := k.awaitWrites(ctx); err != nil {
+			return err
+		}
 		if err := s.open(ctx); err != nil {
 			return err
 		}
-		return s.run(ctx)
+		err := s.run(ctx)
+		if s.applier.unwritten != nil {
+			k.failed = &failedWrite{s.applier.unwritten, s.tracker.state.Checkpoint}
+		}
+		return err
 	}, k.abandon)
 	if carrier != nil {
 		go func() {
@@ -91,7 +124,10 @@ func (k *Keeper) Drain(ctx context.Context) error {
 }
 
 // Close stops the keeper, and then its carrier, in good order.
-func (k *Keeper) Close() error { return cmp.Or(k.worker.Close(), k.closeCarrier()) }
+func (k *Keeper) Close() error {
+	err := k.worker.Close()
+	return cmp.Or(err, k.closeCarrier())
+}
 
 func (k *Keeper) closeCarrier() error {
 	if k.carrier == nil {

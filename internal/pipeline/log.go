@@ -36,7 +36,10 @@ func (l slotLog) claim(ctx context.Context) error {
 		return cmp.Or[error](err, problem.New("another process moves this pipeline's log to a relay, and this config has none", "give both the same config"))
 	}
 	// A former owner that has lost the slot can confirm nothing more.
-	return cmp.Or(l.source.Evict(ctx, capture.ChunkSlots), l.source.Free(ctx))
+	if err := l.source.Evict(ctx, capture.ChunkSlots); err != nil {
+		return err
+	}
+	return l.source.Free(ctx)
 }
 
 func (l slotLog) resume(ctx context.Context, now capture.Origin) (string, error) {

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"log/slog"
@@ -13,6 +14,7 @@ import (
 	"github.com/pgsilt/pgsilt/internal/evolve"
 	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/preflight"
+	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
 )
@@ -40,6 +42,9 @@ func (s *session) open(ctx context.Context) error {
 	address := state.Catalog.Source
 	capture.Reached(&address, origin.Source, s.sides.Config.IsRun)
 	s.tracker.state, s.start = *state, state.Durable.LSN()
+	if err := s.tracker.prepare(ctx); err != nil { // before an epoch is opened, in case it fails every time
+		return err
+	}
 	gap := s.gap
 	if open := state.Catalog.OpenGap(); open != nil && s.start.Between() { // the receipts from it were never stored
 		gap = open.Cause
@@ -61,7 +66,7 @@ func (s *session) open(ctx context.Context) error {
 	if err := s.beat(ctx); err != nil {
 		return err
 	}
-	if err := s.source.DB.QueryRow(ctx, `SELECT now()`).Scan(&s.tracker.began); err != nil {
+	if s.tracker.began, err = s.source.Now(ctx); err != nil {
 		return err
 	}
 	if err := s.tracker.Update(ctx, func(state *clickhouse.State) { state.Resume(term, resume) }); err != nil {
@@ -81,6 +86,12 @@ func (s *session) load(ctx context.Context, origin capture.Origin) (*clickhouse.
 	gap, err := preflight.Admit(ctx, s.source, s.sides.Config, archive, state, origin)
 	if err != nil {
 		return nil, err
+	}
+	if state != nil && len(state.Durable) > 0 && !s.resumes {
+		entry, err := ledger.Read(ctx, s.source.DB, s.source.Name)
+		if entry == nil {
+			return nil, cmp.Or[error](err, problem.New("the pipeline was torn down", "set it up again with `pgsilt run`"))
+		}
 	}
 	if gap != "" && origin.Source.Started != state.Catalog.Source.Started {
 		if state, err = s.fence(ctx, state); err != nil {
@@ -183,5 +194,6 @@ func (s *session) findLeader(ctx context.Context) error {
 		return err
 	}
 	c.Leader.Archive = entry.Archive
-	return s.source.DB.QueryRow(ctx, `SELECT now()`).Scan(&c.Leader.Since)
+	c.Leader.Since, err = s.source.Now(ctx)
+	return err
 }

@@ -135,6 +135,7 @@ func (s *session) run(stop context.Context) error {
 	group, ctx := errgroup.WithContext(stop)
 	group.Go(func() error { return batcher.Run(ctx, s.applier) })
 	group.Go(func() error { return s.keepBeat(ctx) })
+	group.Go(func() error { return s.keepClock(ctx, batcher) })
 	group.Go(func() error {
 		if s.bridge != nil {
 			if err := s.cross(ctx, decoder); err != nil {
@@ -146,23 +147,35 @@ func (s *session) run(stop context.Context) error {
 		}
 		return s.log.read(ctx, decoder)
 	})
-	if err := group.Wait(); !stopped(stop) {
-		return err
+	err = group.Wait()
+	switch {
+	case stopped(stop):
+		return s.close(context.WithoutCancel(stop))
+	case stop.Err() == nil:
+		brief, cancel := context.WithTimeout(stop, 2*time.Second)
+		defer cancel()
+		_ = s.keepEpoch(brief) // if it fails, the next session only opens another epoch
 	}
-	return s.close(context.WithoutCancel(stop))
+	return err
 }
 
-// close lets the next session go on in the same epoch, and releases the log that is archived.
+// close stops in good order, and releases the log that is archived.
 func (s *session) close(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	if !s.applier.torn && s.tracker.failed == nil && s.bridge == nil {
-		if err := s.beat(ctx); err != nil {
-			return err
-		}
-		if err := s.tracker.Update(ctx, func(state *clickhouse.State) { state.Clean = true }); err != nil {
-			return err
-		}
+	if err := s.keepEpoch(ctx); err != nil {
+		return err
 	}
 	return s.log.passed(ctx, true)
+}
+
+// keepEpoch lets the next session go on in the same epoch, if no row lies beyond the checkpoint.
+func (s *session) keepEpoch(ctx context.Context) error {
+	if s.applier.torn || s.tracker.failed != nil || s.bridge != nil {
+		return nil
+	}
+	if err := s.beat(ctx); err != nil {
+		return err
+	}
+	return s.tracker.Update(ctx, func(state *clickhouse.State) { state.Clean = true })
 }

@@ -34,6 +34,8 @@ type tracker struct {
 	stored *schema.Catalog
 	// prepared is the catalog's tables as they were when the views were last made.
 	prepared []*schema.Table
+	// unstorable has the tables whose storage ClickHouse refused then.
+	unstorable map[schema.Name]*problem.Problem
 	// viewsReady: the views know of every kind of row that is stored. Until they do, nothing more is revealed.
 	viewsReady bool
 	// looked: the source's catalog has been taken in since the session began.
@@ -105,15 +107,12 @@ func (t *tracker) write(ctx context.Context) error {
 	}
 	t.durable.Store(uint64(s.Durable.LSN()))
 	if (encoded != nil || t.prepared == nil) && !reflect.DeepEqual(t.prepared, s.Catalog.Tables) {
-		if err := t.archive.Prepare(ctx, s.Catalog); err != nil {
+		if err := t.prepare(ctx); err != nil {
 			return err
 		}
-		for _, table := range s.Catalog.Tables {
-			for _, layout := range table.Layouts {
-				layout.Created = true
-			}
+		if !reflect.DeepEqual(t.stored.Segments, s.Catalog.Segments) { // nobody may act on segments that it has just blocked
+			return t.write(ctx)
 		}
-		t.prepared, t.edited = s.Catalog.Clone().Tables, true
 	}
 	if !t.viewsReady {
 		t.viewsReady = true

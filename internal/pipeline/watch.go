@@ -98,7 +98,9 @@ func (w *watcher) hasLooked() bool {
 func (w *watcher) read(ctx context.Context) (look evolve.Look, err error) {
 	var known *schema.Catalog
 	var unproven []schema.OID
+	var unstorable map[schema.Name]*problem.Problem
 	w.tracker.View(func(c *schema.Catalog) {
+		unstorable = w.tracker.unstorable
 		known = (&schema.Catalog{Tables: c.Tables}).Clone()
 		for _, s := range c.Where(func(s *schema.Segment) bool { return s.State == schema.Unproven && !s.Dropped }) {
 			unproven = append(unproven, s.OID)
@@ -121,6 +123,7 @@ func (w *watcher) read(ctx context.Context) (look evolve.Look, err error) {
 			if s, ok := w.unreadable[leaf.OID]; ok && leaf.Problem == nil {
 				leaf.Problem = s.problem
 			}
+			leaf.Problem = cmp.Or(leaf.Problem, unstorable[t.Name])
 		}
 	}
 	return look, nil

@@ -37,6 +37,23 @@ type spell struct {
 	// gap is why the spell before could not read on, if it found that out.
 	gap     string
 	healthy atomic.Bool
+	// resumes is Options.Resumes.
+	resumes bool
+}
+
+// ErrSuspended refuses to do the work of a pipeline that an operator has suspended.
+var ErrSuspended = problem.New(ledger.Suspended, "resume it with `pgsilt run`")
+
+// admit keeps a command that has waited for the lock from undoing a `suspend` that had it.
+func (s *spell) admit(ctx context.Context) error {
+	if s.resumes {
+		return nil
+	}
+	entry, err := ledger.Read(ctx, s.source.DB, s.source.Log)
+	if entry != nil && entry.Released == ledger.Suspended {
+		return ErrSuspended
+	}
+	return err
 }
 
 // recovered records that the half works.
@@ -102,7 +119,7 @@ func sleep(ctx context.Context, length time.Duration) error {
 func (w *worker) supervise(ctx context.Context, work func(context.Context, *spell) error) error {
 	pause := Pauses()
 	for failures, gaps, gap := 0, 0, ""; ctx.Err() == nil; {
-		s := &spell{source: w.source, half: w.half, gap: gap}
+		s := &spell{source: w.source, half: w.half, gap: gap, resumes: w.options.Resumes}
 		err := w.take(ctx, s, work)
 		if stopped(ctx) && !errors.Is(err, context.Canceled) || errors.Is(err, errFenced) {
 			return err
@@ -164,6 +181,9 @@ func (w *worker) take(ctx context.Context, s *spell, work func(context.Context, 
 	owned, lose := context.WithCancelCause(ctx)
 	defer lose(nil)
 	if s.source.Fence, err = s.owner.Keep(ctx, func(err error) { lose(&interruption{err}) }); err == nil {
+		err = s.admit(owned)
+	}
+	if err == nil {
 		err = work(owned, s)
 	}
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
@@ -172,7 +192,7 @@ func (w *worker) take(ctx context.Context, s *spell, work func(context.Context, 
 	switch {
 	case owned.Err() != nil && !stopped(owned):
 		err = context.Cause(owned)
-	case err == nil || ctx.Err() != nil || errors.As(err, &gap):
+	case err == nil || ctx.Err() != nil || errors.As(err, &gap) || errors.Is(err, ErrSuspended):
 	default:
 		if lost := s.owner.Check(); lost == nil {
 			_ = w.half.SetError(last, w.source.DB, w.source.Name, err.Error()) // the source may be what failed

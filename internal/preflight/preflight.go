@@ -160,6 +160,7 @@ func (r *Report) tables(ctx context.Context, db *pg.DB, archive *clickhouse.Arch
 		return keep(&r.Problems, err)
 	}
 	var views []string
+	lists := map[string]*[]*problem.Problem{}
 	for _, t := range tables {
 		list := &r.Problems
 		_, byPattern := t.Config.Pattern()
@@ -172,6 +173,9 @@ func (r *Report) tables(ctx context.Context, db *pg.DB, archive *clickhouse.Arch
 		}
 		if !t.Config.Unarchived {
 			views = append(views, t.Name.Views()...)
+			for _, view := range t.Name.Views() {
+				lists[view] = list
+			}
 		}
 	}
 	if r.Tables = len(catalog.Archived(tables)); archive == nil {
@@ -179,7 +183,8 @@ func (r *Report) tables(ctx context.Context, db *pg.DB, archive *clickhouse.Arch
 	}
 	taken, err := archive.Taken(ctx, views)
 	for _, view := range taken {
-		r.fail(fmt.Sprintf("the archive %s already has a %q that is not this pipeline's", archive, view), "rename it, or use another ClickHouse database")
+		cause := fmt.Sprintf("the archive %s already has a %q that is not this pipeline's", archive, view)
+		*lists[view] = append(*lists[view], problem.New(cause, "rename it, or use another ClickHouse database"))
 	}
 	return err
 }

@@ -55,6 +55,8 @@ func Obstacle(state *clickhouse.State, oid schema.OID) string {
 		return "it has not been archived yet"
 	case s.State == schema.Blocked:
 		return "it is not being mirrored: " + s.Reason
+	case state.Catalog.Table(s.Table).Refused != "":
+		return "its archive cannot be read: " + state.Catalog.Table(s.Table).Refused
 	case !s.Trusted():
 		return "its archive is being repaired: " + s.Reason
 	}

@@ -144,7 +144,10 @@ func (m *Moment) proveRows(ctx context.Context, leaf *catalog.Leaf, p *provenRow
 	if err != nil {
 		return err
 	}
-	return cmp.Or(p.match(segment, shape, archived), m.checkRestorable(ctx, leaf, where))
+	if err := p.match(segment, shape, archived); err != nil {
+		return err
+	}
+	return m.checkRestorable(ctx, leaf, where)
 }
 
 // readSource hashes the rows, and returns their keys as the archive stores them.
@@ -248,7 +251,10 @@ func (p *RowProof) Redeem(ctx context.Context, tx pgx.Tx, set Set, remove func()
 			return errAltered
 		}
 	}
-	return cmp.Or(err, p.moment.Snapshot.Conn().Ping(context.WithoutCancel(ctx)))
+	if err != nil {
+		return err
+	}
+	return p.moment.Snapshot.Conn().Ping(context.WithoutCancel(ctx))
 }
 
 func (p *provenRows) receipt(leaf *catalog.Leaf, ids []pg.TID) (*change.Receipt, error) {

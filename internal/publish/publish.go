@@ -5,7 +5,6 @@
 package publish
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -90,7 +89,10 @@ func (p *Publisher) Step(ctx context.Context, f *feed.Feed) (done bool, err erro
 		}
 		p.at, p.sent = f.Head(), nil
 	}
-	if err := cmp.Or(p.leave(ctx, tables), p.join(ctx, tables)); err != nil {
+	if err := p.leave(ctx, tables); err != nil {
+		return false, err
+	}
+	if err := p.join(ctx, tables); err != nil {
 		return false, err
 	}
 	if p.at == f.Head() && p.sent == nil {

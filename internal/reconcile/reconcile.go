@@ -47,7 +47,7 @@ type Reconciler struct {
 	Owner  Owner
 }
 
-// SegmentError is a failure to read one relation.
+// SegmentError is a failure to read one relation, or to store its rows.
 type SegmentError struct {
 	Segment schema.Segment
 	Err     error
@@ -68,7 +68,7 @@ func (r *Reconciler) Next(ctx context.Context, state *clickhouse.State, due []*s
 	if err != nil {
 		return err
 	}
-	snapshot, lsn, err := r.Source.Snapshot(ctx)
+	snapshot, lsn, due, err := r.snapshot(ctx, due)
 	if err != nil {
 		return err
 	}
@@ -143,6 +143,11 @@ func (t *transaction) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	staying := slices.DeleteFunc(slices.Clone(segments), (*schema.Segment).Leaving)
+	pairs, err := t.pairs(ctx, staying, relations)
+	if err != nil {
+		return err
+	}
 	for _, s := range segments { // in the feed, old rows go before those that take their place come
 		if s.Leaving() {
 			if err := t.dismiss(ctx, s); err != nil {
@@ -150,43 +155,100 @@ func (t *transaction) run(ctx context.Context) error {
 			}
 		}
 	}
-	if t.occupied, err = t.Sides.Archive.Occupied(ctx, slices.DeleteFunc(slices.Clone(segments), func(s *schema.Segment) bool { return s.Loaded || s.Layout == 0 })); err != nil {
+	if err := t.clearWay(ctx, staying); err != nil {
 		return err
 	}
 	sending, stop := context.WithCancel(ctx)
 	defer stop()
-	t.writers.ctx = sending
+	t.writers.ctx, t.done = sending, segments
+	if err = t.reconcileAll(ctx, pairs); err != nil {
+		stop()
+	}
+	unsent := t.writers.close()
+	return cmp.Or(err, unsent)
+}
+
+// pairs prepares to read the segments.
+func (t *transaction) pairs(ctx context.Context, segments []*schema.Segment, relations map[schema.OID]*catalog.Relation) ([]*proof.Pair, error) {
+	pairs := make([]*proof.Pair, len(segments))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(t.Sides.Config.Copy.Workers)
-	for _, s := range slices.DeleteFunc(slices.Clone(segments), (*schema.Segment).Leaving) {
-		group.Go(func() error {
-			if err := t.reconcile(ctx, s, relations[s.OID]); err != nil {
+	t.byID = map[schema.SegmentID]*schema.Segment{}
+	for i, s := range segments {
+		t.byID[s.ID] = s
+		group.Go(func() (err error) {
+			if !proof.Fits(relations[s.OID], t.catalog, s) {
+				return &SegmentError{*s, pg.ErrChanged}
+			}
+			if pairs[i], err = t.Sides.Pair(ctx, t.snapshot, t.catalog, s, t.cut); err != nil {
 				return &SegmentError{*s, err}
 			}
 			return nil
 		})
 	}
-	t.done = segments
-	if err = group.Wait(); err != nil {
-		stop()
-	}
-	return cmp.Or(err, t.writers.close())
+	return pairs, group.Wait()
 }
 
-func (t *transaction) reconcile(ctx context.Context, s *schema.Segment, relation *catalog.Relation) error {
-	if !proof.Fits(relation, t.catalog, s) {
-		return pg.ErrChanged
+// reconcileAll copies or repairs each pair's segment.
+func (t *transaction) reconcileAll(ctx context.Context, pairs []*proof.Pair) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(t.Sides.Config.Copy.Workers)
+	start := func(pair *proof.Pair, rows archived) {
+		group.Go(func() error {
+			if err := t.reconcile(ctx, pair, rows); err != nil {
+				return t.blame(pair.Segment, err)
+			}
+			return nil
+		})
 	}
-	pair, err := t.Sides.Pair(ctx, t.snapshot, t.catalog, s, t.cut)
-	if err != nil {
-		return err
+	var loaded []*proof.Pair
+	for _, pair := range pairs {
+		if t.byID[pair.Segment].Loaded {
+			loaded = append(loaded, pair)
+		} else {
+			start(pair, nil)
+		}
 	}
-	began, verb, work := time.Now(), "repaired", t.mend
-	if !s.Loaded {
-		verb, work = "copied", func(ctx context.Context, pair *proof.Pair) (uint64, error) { return t.load(ctx, pair, s.Revives == 0) }
+	small, large := bulks(loaded)
+	for _, bulk := range small {
+		fetched, err := t.fetch(ctx, bulk)
+		if err != nil {
+			failed := group.Wait()
+			return cmp.Or(failed, t.blame(bulk[0].Segment, err))
+		}
+		for _, pair := range bulk {
+			start(pair, fetched[pair.Segment])
+		}
 	}
-	rows, err := work(ctx, pair)
-	if err == nil && s.Revives != 0 && !t.awaitsPairOff(s) {
+	for _, pair := range large {
+		start(pair, nil)
+	}
+	return group.Wait()
+}
+
+// blame ties an error to a segment, unless it has been tied to another.
+func (t *transaction) blame(id schema.SegmentID, err error) error {
+	if blamed, ok := errors.AsType[*SegmentError](err); ok {
+		return blamed
+	}
+	return &SegmentError{*t.byID[id], err}
+}
+
+// reconcile copies or repairs one segment. Fetched is its archive, or nil if that has not been fetched.
+func (t *transaction) reconcile(ctx context.Context, pair *proof.Pair, fetched archived) (err error) {
+	s, began, verb := t.byID[pair.Segment], time.Now(), "repaired"
+	revives := s.Revives != 0 && !t.awaitsPairOff(s)
+	var rows uint64
+	switch {
+	case !s.Loaded:
+		verb = "copied"
+		rows, err = t.load(ctx, pair, !revives)
+	case fetched != nil && !revives:
+		rows, err = t.mendSmall(ctx, pair, fetched)
+	default:
+		rows, err = t.mend(ctx, pair)
+	}
+	if err == nil && revives {
 		err = t.revive(ctx, s)
 	}
 	if err == nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math/big"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -27,8 +28,8 @@ type transaction struct {
 	cut     clickhouse.Cut
 	seq     atomic.Uint64
 	done    []*schema.Segment
-	// occupied has the segments to be loaded that have any version already.
-	occupied map[schema.SegmentID]bool
+	// byID has the segments that it copies or repairs.
+	byID map[schema.SegmentID]*schema.Segment
 	// undoneSegments has the retired segments whose removal the source lacks.
 	undoneSegments map[schema.SegmentID]bool
 	writers        pool
@@ -39,15 +40,29 @@ func (t *transaction) reserve(count uint64) change.Position {
 	return change.Position{LSN: t.lsn.Before(), Seq: t.seq.Add(count) - count + 1, Micros: t.time.UnixMicro()}
 }
 
-// load copies a segment that has never been copied, in one pass. The few rows
-// that the stream has brought already are cleared away first, and copied like the rest.
-// With share, a small one's rows may wait to be sent with others'.
-func (t *transaction) load(ctx context.Context, pair *proof.Pair, share bool) (uint64, error) {
-	if t.occupied[pair.Segment] {
-		if err := t.Sides.Archive.Vacate(ctx, pair.Selection, t.reserve); err != nil {
-			return 0, err
+// clearWay cancels the few rows that the stream has brought to segments that have never been copied. They are copied like the rest.
+func (t *transaction) clearWay(ctx context.Context, segments []*schema.Segment) error {
+	segments = slices.DeleteFunc(slices.Clone(segments), func(s *schema.Segment) bool { return s.Loaded })
+	occupied, err := t.Sides.Archive.Occupied(ctx, segments)
+	if err != nil {
+		return err
+	}
+	byLayout := map[schema.LayoutID][]schema.SegmentID{}
+	for _, s := range segments {
+		if occupied[s.ID] {
+			byLayout[s.Layout] = append(byLayout[s.Layout], s.ID)
 		}
 	}
+	for _, ids := range byLayout {
+		if err := t.Sides.Archive.VacateAll(ctx, t.catalog.Shape(t.byID[ids[0]]), ids, t.cut, t.reserve); err != nil {
+			return t.blame(ids[0], err)
+		}
+	}
+	return nil
+}
+
+// load copies a segment that has never been copied, in one pass. With share, a small one's rows may wait to be sent with others'.
+func (t *transaction) load(ctx context.Context, pair *proof.Pair, share bool) (uint64, error) {
 	var rows atomic.Uint64
 	copying := func(uint64) change.Op { return change.Copy }
 	err := pair.ReadSource(ctx, "copying", func(int) proof.Rows {
@@ -104,8 +119,9 @@ func (t *transaction) mend(ctx context.Context, pair *proof.Pair) (uint64, error
 		set.SetBit(set, int(d.Ordinal), 1)
 		return nil
 	})
-	if err = cmp.Or(err, deletes.Close()); err != nil {
-		return 0, err
+	unsent := deletes.Close()
+	if err != nil || unsent != nil {
+		return 0, cmp.Or(err, unsent)
 	}
 	err = pair.ReadSource(ctx, "repairing", func(part int) proof.Rows {
 		if wanted[part] == nil {

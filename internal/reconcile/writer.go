@@ -41,7 +41,10 @@ func (t *transaction) writer(ctx context.Context, pair *proof.Pair, written *ato
 	return &writer{
 		t: t, op: op, written: written, send: func(b *sink.Block) error {
 			metrics.Stored(t.catalog.Table(b.Shape.Table).Name, metrics.Copy, b.Rows())
-			return t.Sides.Archive.Insert(ctx, b)
+			if err := t.Sides.Archive.Insert(ctx, b); err != nil {
+				return t.blame(pair.Segment, err)
+			}
+			return nil
 		},
 		row: change.Row{Segment: pair.Segment, Shape: pair.Shape}, values: make([][]byte, len(pair.Shape.Columns)),
 		filling: sink.NewBlock(pair.Shape), spare: sink.NewBlock(pair.Shape),
@@ -90,7 +93,10 @@ func (w *writer) count() {
 
 func (w *writer) Close() error {
 	w.count()
-	return cmp.Or(w.flush(), w.sending.Wait())
+	if err := w.flush(); err != nil {
+		return err
+	}
+	return w.sending.Wait()
 }
 
 // pool keeps writers open between small segments, as each insert costs a part and its fsyncs. It never has more than are at work at once.
@@ -125,8 +131,8 @@ func (p *pool) take(t *transaction, pair *proof.Pair, written *atomic.Uint64, op
 	}
 	p.mu.Unlock()
 	if w != nil && fits(w) {
-		// What it had reserved lies before the tombstones that have cleared this segment's way.
-		w.row.Segment, w.written, w.reserved = pair.Segment, written, 0
+		w.row.Segment, w.written, w.op, w.ordinal = pair.Segment, written, op, 0
+		w.reserved = 0 // what it had may lie before the segment's deletes
 		return lent{w, p}
 	}
 	if w != nil {

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,7 +66,10 @@ func (s *step) run(ctx context.Context, tables []*schema.Table) error {
 		}
 	}
 	q.To.Point = s.to
-	if err := cmp.Or(s.feed.Read(ctx, q, func(c *feed.Change) error { return s.add(ctx, c) }), s.flush(ctx)); err != nil {
+	if err := s.feed.Read(ctx, q, func(c *feed.Change) error { return s.add(ctx, c) }); err != nil {
+		return err
+	}
+	if err := s.flush(ctx); err != nil {
 		return err
 	}
 	for _, t := range tables { // a table joins when the others are at the head, so that all agree

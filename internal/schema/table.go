@@ -168,6 +168,14 @@ type Reference struct {
 	Columns []string `json:"columns"`
 	To      Name     `json:"to"`
 	Targets []string `json:"targets"`
+	// Period is set if it ends in a PERIOD. Those two columns are not among the others, as they need only overlap.
+	Period Period `json:"period,omitzero"`
+}
+
+// Period is a temporal foreign key's range column, and its target.
+type Period struct {
+	Column string `json:"column"`
+	Target string `json:"target"`
 }
 
 // Tie is a foreign key by ids, which outlast renames.
@@ -207,6 +215,8 @@ type Table struct {
 	Indexes []string `json:"indexes,omitempty"`
 	// Trouble says why none of it is being mirrored.
 	Trouble string `json:"trouble,omitempty"`
+	// Refused says why ClickHouse would not make its storage or its views. It then has no views.
+	Refused string `json:"refused,omitempty"`
 	// Unlisted means that the config no longer names it. Its archive stays.
 	Unlisted bool `json:"unlisted,omitempty"`
 }

@@ -77,13 +77,14 @@ func (l Log) Cancel(ctx context.Context, id int64) error {
 	return err
 }
 
-// Experienced reports whether a task has ever removed anything from the table.
+// Experienced reports whether a task has ever removed anything from the table, by its own policy or as another's child.
 func (l Log) Experienced(ctx context.Context, table string) (yes bool, err error) {
 	if found, err := ledger.Exists(ctx, l.DB); !found {
 		return false, err
 	}
 	err = l.DB.QueryRow(ctx, `
-		SELECT EXISTS (SELECT FROM pgsilt.tasks JOIN pgsilt.subtasks ON task = id WHERE (pipeline, table_name) = ($1, $2) AND row_count > 0)`,
+		SELECT EXISTS (SELECT FROM pgsilt.tasks JOIN pgsilt.subtasks ON task = id WHERE (pipeline, table_name) = ($1, $2) AND row_count > 0)
+			OR EXISTS (SELECT FROM pgsilt.removals JOIN pgsilt.pipelines p USING (archive) WHERE p.name = $1 AND table_name = $2 AND chain <> '' AND row_count > 0)`,
 		l.Pipeline, table).Scan(&yes)
 	return yes, err
 }

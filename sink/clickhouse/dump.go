@@ -142,7 +142,11 @@ func (a *Archive) BeginFill(ctx context.Context, c *schema.Catalog) error {
 			layout.Created = false
 		}
 	}
-	return a.Prepare(ctx, c)
+	refusals, err := a.Prepare(ctx, c)
+	for _, refusal := range refusals {
+		return refusal
+	}
+	return err
 }
 
 // EndFill makes what was filled in count.

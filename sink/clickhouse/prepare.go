@@ -3,10 +3,12 @@ package clickhouse
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
@@ -119,29 +121,38 @@ func (a *Archive) Create(ctx context.Context) error {
 
 // Prepare makes the storage tables and the views match the catalog, which must
 // have been committed: only then are its ids certain not to be used again.
-func (a *Archive) Prepare(ctx context.Context, c *schema.Catalog) error {
+// It returns, by table, what the server refuses for that table alone.
+func (a *Archive) Prepare(ctx context.Context, c *schema.Catalog) (map[schema.TableID]*Refusal, error) {
 	found, err := a.comments(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	indexes, err := a.indexes(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, view := range a.sharedViews() {
 		if err := a.prepareView(ctx, view, found); err != nil {
-			return err
+			return nil, err
 		}
 	}
+	var mu sync.Mutex
+	refusals, current := map[schema.TableID]*Refusal{}, map[string]bool{}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(4)
-	current := map[string]bool{}
 	for _, t := range c.Tables {
-		for _, view := range t.Name.Views() {
+		for _, view := range viewNames(a.database, t.Name) {
 			current[view] = true
 		}
 		group.Go(func() error {
-			if err := a.prepareTable(ctx, t, found, indexes); err != nil {
+			err := a.prepareTable(ctx, t, found, indexes)
+			if refusal, ok := errors.AsType[*Refusal](err); ok {
+				mu.Lock()
+				refusals[t.ID] = refusal
+				mu.Unlock()
+				err = a.dropViews(ctx, t, found)
+			}
+			if err != nil {
 				return fmt.Errorf("preparing the archive of %s: %w", t.Name, err)
 			}
 			return nil
@@ -149,31 +160,59 @@ func (a *Archive) Prepare(ctx context.Context, c *schema.Catalog) error {
 	}
 	for at := range found { // the views of a table that has been renamed
 		if at[0] == a.database && !current[at[1]] && !a.foreign(found, at[1]) {
-			group.Go(func() error {
-				return a.exec(ctx, "DROP VIEW IF EXISTS "+identifier(at[0])+"."+identifier(at[1])+a.onCluster)
-			})
+			group.Go(func() error { return a.dropView(ctx, at[1]) })
 		}
 	}
-	return group.Wait()
+	return refusals, group.Wait()
 }
 
-func (a *Archive) prepareTable(ctx context.Context, t *schema.Table, found map[[2]string]string, indexes map[string][]string) error {
-	for _, layout := range t.Layouts {
-		if err := a.prepareLayout(ctx, layout, found); err != nil {
+func (a *Archive) dropView(ctx context.Context, name string) error {
+	return a.exec(ctx, "DROP VIEW IF EXISTS "+identifier(a.database)+"."+identifier(name)+a.onCluster)
+}
+
+// dropViews leaves a table that was refused without views. Those that it has may be out of date, and give wrong answers.
+func (a *Archive) dropViews(ctx context.Context, t *schema.Table, found map[[2]string]string) error {
+	for _, view := range viewNames(a.database, t.Name) {
+		if a.foreign(found, view) {
+			continue
+		}
+		if err := a.dropView(ctx, view); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// prepareTable returns a *Refusal for what concerns only this table.
+func (a *Archive) prepareTable(ctx context.Context, t *schema.Table, found map[[2]string]string, indexes map[string][]string) error {
+	refused := func(what string, storage bool, err error) error {
+		if !Lasting(err) {
+			return err
+		}
+		return &Refusal{Cause: fmt.Sprintf("cannot make the %s of %s: %s", what, t.Name, Cause(err)), Storage: storage}
+	}
+	for _, layout := range t.Layouts {
+		if err := a.prepareLayout(ctx, layout, found); err != nil {
+			return refused("storage", true, err)
+		}
+	}
 	if err := a.prepareIndexes(ctx, t, indexes); err != nil {
-		return err
+		return refused("indexes", false, err)
+	}
+	names := viewNames(a.database, t.Name)
+	for _, view := range names {
+		if a.foreign(found, view) {
+			return &Refusal{Cause: fmt.Sprintf("%s needs the name %s.%s, which something else has", t.Name, a.database, view)}
+		}
 	}
 	for _, view := range a.views(t) {
 		if view.database == a.store {
 			view.definition = a.readersOnly(t, view.definition)
-		} else if a.foreign(found, view.name) {
-			return problem.New(fmt.Sprintf("%s.%s exists and is not pgsilt's", a.database, view.name), "rename it, or use another database")
+		} else {
+			view.name = names[view.name]
 		}
 		if err := a.prepareView(ctx, view, found); err != nil {
-			return err
+			return refused("views", false, err)
 		}
 	}
 	return nil

@@ -131,9 +131,8 @@ func TestAnArchiveThatCannotCatchUp(t *testing.T) {
 		e.Sync()
 		e.Admin("ALTER TABLE " + e.Store() + ".rows_1 ADD CONSTRAINT full_up CHECK c1 < 9")
 		e.Exec("INSERT INTO ev VALUES (9, '2020-01-09', 'not archived')")
-		says(t, e.Expect(3, retainJanuary...), "the archive cannot catch up", "full_up")
+		says(t, e.Expect(3, retainJanuary...), "not being mirrored", "full_up")
 		require.True(t, exists(e, "ev_jan"))
-		require.Contains(t, status(e).Error, "full_up")
 	})
 }
 

@@ -128,7 +128,7 @@ func TestATransactionPooler(t *testing.T) {
 	if err != nil {
 		program = "/usr/sbin/pgbouncer"
 	}
-	for _, ignored := range []string{"", `bytea_output, extra_float_digits, intervalstyle, row_security, synchronize_seqscans, max_parallel_workers_per_gather,
+	for _, ignored := range []string{"", `options, bytea_output, extra_float_digits, intervalstyle, row_security, synchronize_seqscans, max_parallel_workers_per_gather,
 		synchronous_commit, default_transaction_isolation, default_transaction_read_only, statement_timeout, lock_timeout, jit,
 		idle_in_transaction_session_timeout, tcp_keepalives_idle, tcp_keepalives_interval, tcp_keepalives_count`} {
 		e := testenv.New(t, ev)
