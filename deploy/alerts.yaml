@@ -42,6 +42,16 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations: {summary: "The latest task on {{ $labels.table }} is {{ $labels.state }}."}
+      - alert: PgsiltBackupFails
+        expr: pgsilt_backup_failing == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The backup cannot be written, or is damaged; pgsilt status says why."}
+      - alert: PgsiltBackupOverdue
+        expr: pgsilt_backup_overdue == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Two scheduled backups in a row have not happened."}
       - alert: PgsiltLeftPaused
         expr: pgsilt_paused == 1
         for: 24h

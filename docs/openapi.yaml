@@ -158,6 +158,28 @@ components:
         - bound
         - reason
       type: object
+    BackupStatus:
+      additionalProperties: false
+      properties:
+        age_seconds:
+          format: int64
+          type: integer
+        error:
+          type: string
+        failed:
+          format: date-time
+          type: string
+        made:
+          format: date-time
+          type: string
+        overdue:
+          type: boolean
+        place:
+          type: string
+      required:
+        - place
+        - overdue
+      type: object
     ChangeReceipt:
       additionalProperties: false
       properties:
@@ -906,6 +928,8 @@ components:
       properties:
         archive:
           type: string
+        backup:
+          $ref: "#/components/schemas/BackupStatus"
         error:
           type: string
         gap:

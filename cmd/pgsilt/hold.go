@@ -51,9 +51,14 @@ func (c *cli) hold() *cobra.Command {
 		Example: example + "\n  pgsilt hold release case-17", Args: cobra.NoArgs, RunE: list})
 	cmd.AddCommand(c.detachable(add),
 		c.reporting(&cobra.Command{Use: "list", Short: "Show the holds in force", Example: "  pgsilt hold list --json", Args: cobra.NoArgs, RunE: list}),
-		&cobra.Command{
+		c.detachable(&cobra.Command{
 			Use: "release NAME", Short: "End a hold", Example: "  pgsilt hold release case-17", Args: cobra.ExactArgs(1),
-			RunE: c.with(func(ctx context.Context, a *app.App, args []string) error { return a.ReleaseHold(ctx, args[0]) }),
-		})
+			RunE: c.with(func(ctx context.Context, a *app.App, args []string) error {
+				if err := a.ReleaseHold(ctx, args[0]); err != nil {
+					return err
+				}
+				return show(c, map[string]string{"released": args[0]}, false, func(io.Writer) {})
+			}),
+		}))
 	return cmd
 }

@@ -18,8 +18,10 @@ import (
 
 func (c *cli) status() *cobra.Command {
 	return c.reporting(&cobra.Command{
-		Use:     "status",
-		Short:   "Show lag, WAL held, and each table's state, last proof and next expiry",
+		Use:   "status",
+		Short: "Show lag, WAL held, and each table's state, last proof and next expiry",
+		Long: `Status shows lag, WAL held, the backup, and each table's state, last proof and next expiry.
+It exits with 3 if it shows an error, a gap, a loss, a table in trouble or that differs, or a backup that fails or is overdue.`,
 		Example: "  pgsilt status --json",
 		Args:    cobra.NoArgs,
 		RunE: c.with(func(ctx context.Context, a *app.App, _ []string) error {
@@ -27,11 +29,13 @@ func (c *cli) status() *cobra.Command {
 			if status == nil {
 				return err
 			}
-			return cmp.Or(err, show(c, status, false, func(w io.Writer) {
-				if printPipeline(w, status); err == nil {
+			shown := show(c, status, status.Troubled(), func(w io.Writer) {
+				printPipeline(w, status)
+				if err == nil {
 					printTables(w, status.Tables)
 				}
-			}))
+			})
+			return cmp.Or(err, shown)
 		}),
 	})
 }
@@ -75,6 +79,10 @@ func printPipeline(w io.Writer, s *app.Status) {
 		field("capture", activity(r.Capturing, r.Error))
 		field("error", r.Error)
 	}
+	if b := s.Backup; b != nil {
+		field("backup", backupText(b))
+		field("error", backupError(b))
+	}
 	field("waiting", s.Stalled)
 	if s.Gap != "" {
 		field("gap", s.Gap+"; retention is held until `pgsilt run` has mended it")
@@ -88,6 +96,24 @@ func printPipeline(w io.Writer, s *app.Status) {
 		field("lost", moment(loss.Found)+": "+loss.Cause)
 	}
 	fmt.Fprintln(w)
+}
+
+func backupText(b *app.BackupStatus) string {
+	text := "none in " + b.Place
+	if b.AgeSeconds != nil {
+		text = fmt.Sprintf("%s old (%s), in %s", time.Duration(*b.AgeSeconds)*time.Second, moment(b.Made), b.Place)
+	}
+	if b.Overdue {
+		text += "; overdue, so see that `pgsilt run` is up"
+	}
+	return text
+}
+
+func backupError(b *app.BackupStatus) string {
+	if b.Failed.IsZero() {
+		return b.Error
+	}
+	return moment(b.Failed) + ": " + b.Error
 }
 
 func walText(w app.WAL) string {

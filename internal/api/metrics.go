@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -75,6 +76,7 @@ func (s *scrape) read(ctx context.Context, a *app.App) error {
 	gauge(s, "lag_seconds", "The age of what the archive shows, while there is newer.", status.LagSeconds)
 	gauge(s, "gap_open", "Whether a gap in the log is still to be mended.", one(status.Gap != ""))
 	gauge(s, "losses", "Tables with retired rows that the archive lacks.", len(status.Losses))
+	s.backup(status.Backup)
 	for _, t := range status.Tables {
 		last, err := a.LastTask(ctx, t.Name)
 		if err != nil {
@@ -89,6 +91,21 @@ func (s *scrape) read(ctx context.Context, a *app.App) error {
 		gauge(s, "consumer_resync_needed", "Whether the feed no longer has all that a consumer lacks.", one(c.Resync), "consumer", c.Name, "table", c.Table)
 	}
 	return err
+}
+
+func (s *scrape) backup(b *app.BackupStatus) {
+	if b == nil {
+		b = &app.BackupStatus{}
+	}
+	gauge(s, "backup_failing", "Whether the backup's place cannot be used, the last backup failed, or it is damaged.", one(b.Error != ""))
+	gauge(s, "backup_overdue", "Whether two scheduled backups in a row have not happened.", one(b.Overdue))
+	gauge(s, "backup_timestamp_seconds", "When the backup was made, or 0.", max(b.Made.Unix(), 0))
+	if b.AgeSeconds != nil {
+		gauge(s, "backup_age_seconds", "How long ago the backup was made.", *b.AgeSeconds)
+	}
+	if b.Error != "" {
+		gauge(s, "backup_error_info", "1 for what is wrong with the backup.", 1, "error", fmt.Sprintf("%.300s", b.Error))
+	}
 }
 
 func (s *scrape) table(t app.TableStatus) {

@@ -53,7 +53,11 @@ func keptTokens(dir string) ([]byte, error) {
 		return nil, err
 	}
 	defer os.Remove(file.Name())
-	if err := cmp.Or(json.NewEncoder(file).Encode(Tokens{rand.Text(), rand.Text()}), file.Sync(), file.Close()); err != nil {
+	err = json.NewEncoder(file).Encode(Tokens{rand.Text(), rand.Text()})
+	if err == nil {
+		err = file.Sync()
+	}
+	if err := errors.Join(err, file.Close()); err != nil {
 		return nil, err
 	}
 	if err := os.Link(file.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) { // of two processes, the first wins

@@ -5,16 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/pgsilt/pgsilt/internal/backup"
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/config"
 	"github.com/pgsilt/pgsilt/internal/export"
 	"github.com/pgsilt/pgsilt/internal/ledger"
 	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/proof"
-	"github.com/pgsilt/pgsilt/internal/purge"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/internal/store"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
@@ -95,84 +92,24 @@ func (a *App) partition(ctx context.Context, state *clickhouse.State, t *schema.
 	return ids, err
 }
 
-func (a *App) backupStore(flag, place string) (*store.Store, error) {
-	if place == "" && a.Config.Backup == nil {
-		return nil, problem.Usage(flag+" is missing", "name a folder or s3://bucket/prefix, there or as `backup: {to: ...}` in the config")
-	}
-	if place == "" {
-		place = a.Config.Backup.To
-	}
-	return store.Open(place)
-}
-
-// Backup brings the backup in a place, or in the config's, up to the present.
-func (a *App) Backup(ctx context.Context, place string, full bool) (result *backup.Result, err error) {
-	to, err := a.backupStore("--to", place)
-	if err != nil {
-		return nil, err
-	}
-	err = a.exclusively(ctx, "backup", nil, func(ctx context.Context, p *purge.Purger) (err error) {
-		if result, err = (&backup.Job{Archive: a.archive, Store: to, Progress: a.Progress}).Run(ctx, p.State, full); err == nil {
-			err = a.archive.NoteCopy(ctx, 0, "the backup in "+to.String())
-		}
-		return err
-	})
-	return result, err
-}
-
-// RestoreBackup fills an empty archive from the backup in a place, or in the config's. It needs no source.
-func (a *App) RestoreBackup(ctx context.Context, place string) (*backup.Result, error) {
-	from, err := a.backupStore("--from", place)
-	if err != nil {
-		return nil, err
-	}
-	m, err := backup.Find(ctx, from)
-	if err == nil {
-		err = a.openArchive(ctx, true)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return (&backup.Job{Archive: a.archive, Store: from, Progress: a.Progress}).Restore(ctx, m)
-}
-
-// awaitsBackup reports whether removal waits until a backup holds the rows.
-func (a *App) awaitsBackup() bool { return a.Config.Backup != nil && a.Config.Backup.Schedule != nil }
-
 // safeguard returns the step between a policy's proofs and its removals.
 func (a *App) safeguard(policy *config.Retention) func(context.Context, []proof.Proven) error {
-	var latest *backup.Manifest
+	backedUp := a.backupGuard()
 	return func(ctx context.Context, all []proof.Proven) (err error) {
 		err = a.unpaused(ctx, ledger.PauseRetention)
 		for _, p := range slices.DeleteFunc(all, func(p proof.Proven) bool { return p.Sum.Rows == 0 }) {
 			if err == nil && a.awaitsBackup() {
-				latest, err = a.backedUp(ctx, latest, p)
+				err = backedUp(ctx, p)
 			}
 			if err == nil && policy.ExportTo != "" {
 				err = a.exportProven(ctx, policy.ExportTo, p)
 			}
 		}
 		if err != nil && ctx.Err() == nil { // whatever failed, the rows only stay
-			return &proof.Refusal{Reason: strings.ReplaceAll(err.Error(), "\n ", ";")}
+			return &proof.Refusal{Reason: withFixInline(err.Error())}
 		}
 		return ctx.Err()
 	}
-}
-
-// backedUp fails unless the backup has the rows. It reads the manifest unless it is given one.
-func (a *App) backedUp(ctx context.Context, m *backup.Manifest, p proof.Proven) (*backup.Manifest, error) {
-	place, err := a.backupStore("", "")
-	if err == nil && m == nil {
-		m, err = backup.Of(ctx, place, p.State)
-	}
-	lacking := p.Sum.Rows
-	if m != nil {
-		lacking, err = a.archive.Beyond(ctx, p.Rows, m.Cut())
-	}
-	if err == nil && lacking > 0 {
-		return nil, fmt.Errorf("it waits for a backup, as the one in %s lacks %s of %s; `pgsilt backup` makes one now", place, problem.Count(lacking, "row"), p.Name)
-	}
-	return m, err
 }
 
 func (a *App) exportProven(ctx context.Context, place string, p proof.Proven) error {

@@ -27,6 +27,9 @@ func (a *App) Holds(ctx context.Context) ([]Hold, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := (&purge.Purger{Archive: a.archive, State: state}).ReapplyHolds(ctx); err != nil {
+		return nil, err
+	}
 	stored, err := a.archive.Holds(ctx)
 	holds := []Hold{}
 	for _, h := range stored {
@@ -49,25 +52,39 @@ func (a *App) AddHold(ctx context.Context, hold Hold) (counts map[string]uint64,
 		if slices.ContainsFunc(holds, func(h clickhouse.Hold) bool { return h.Name == hold.Name && h.Table == tables[0].ID }) {
 			return problem.Usage(fmt.Sprintf("%s has a hold named %s", tables[0].Name, hold.Name), "choose another name, or release that one")
 		}
-		if err == nil {
-			counts, err = p.Hold(ctx, clickhouse.Hold{Name: hold.Name, Table: tables[0].ID, Where: hold.Where, Reason: hold.Reason, Since: time.Now().UTC()})
+		if err != nil {
+			return err
 		}
-		return err
+		counts, err = p.Hold(ctx, clickhouse.Hold{
+			Name: hold.Name, Table: tables[0].ID, Where: hold.Where, Reason: hold.Reason, Since: time.Now().UTC(),
+		})
+		if err != nil {
+			return err
+		}
+		if err := a.recordOutside(ctx, p); err != nil {
+			return fmt.Errorf("the hold %s is in force, but only the archive has it: %w", hold.Name, err)
+		}
+		return nil
 	})
 	return counts, err
 }
 
 // ReleaseHold ends the holds with a name.
 func (a *App) ReleaseHold(ctx context.Context, name string) error {
-	if _, err := a.archived(ctx); err != nil {
-		return err
-	}
-	holds, err := a.archive.Holds(ctx)
-	if holds = slices.DeleteFunc(holds, func(h clickhouse.Hold) bool { return h.Name != name }); len(holds) == 0 && err == nil {
-		return problem.Usage("there is no hold named "+name, "name one that `pgsilt hold list` shows")
-	}
-	for i := 0; i < len(holds) && err == nil; i++ {
-		err = a.archive.DropHold(ctx, holds[i])
-	}
-	return err
+	return a.exclusively(ctx, "hold", nil, func(ctx context.Context, p *purge.Purger) error {
+		holds, err := a.archive.Holds(ctx)
+		if err != nil {
+			return err
+		}
+		holds = slices.DeleteFunc(holds, func(h clickhouse.Hold) bool { return h.Name != name })
+		if len(holds) == 0 {
+			return problem.Usage("there is no hold named "+name, "name one that `pgsilt hold list` shows")
+		}
+		for _, hold := range holds {
+			if err := p.Release(ctx, hold); err != nil {
+				return err
+			}
+		}
+		return a.recordOutside(ctx, p)
+	})
 }

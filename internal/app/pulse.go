@@ -47,7 +47,9 @@ func (a *App) CapturePulse(ctx context.Context) (Pulse, error) {
 		return p, err
 	}
 	slot, err := a.source().Slot(ctx)
-	err = cmp.Or(err, a.captureStatus(ctx, s))
+	if err == nil {
+		err = a.captureStatus(ctx, s)
+	}
 	p.WALHeld, p.LagBytes, p.Ready = slot.Held(), slot.Confirmed.Behind(slot.Head), err == nil && s.Capturing && s.Error == ""
 	return p, err
 }

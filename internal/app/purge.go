@@ -33,10 +33,9 @@ func (a *App) exclusively(ctx context.Context, job string, leased func(*schema.C
 		if err != nil {
 			return err
 		}
-		if p.Execute = true; ctx.Err() == nil {
-			err = p.Finish(ctx)
-		}
-		if err != nil {
+		p.Execute = true
+		p.Recorded = func(ctx context.Context) error { return a.recordOutside(ctx, p) }
+		if err := a.catchUpOnRecords(ctx, p); err != nil {
 			return err
 		}
 		return work(ctx, p)
@@ -46,6 +45,9 @@ func (a *App) exclusively(ctx context.Context, job string, leased func(*schema.C
 	}
 	if err := a.openSource(ctx); err != nil {
 		return fmt.Errorf("%w\n  if the source is gone and no other pgsilt command is at work, add --offline", err)
+	}
+	if _, err := a.gap(ctx, state); err != nil { // a lease in another database would keep nothing away
+		return err
 	}
 	resources := []string{archiveResource + "." + a.Config.Name}
 	if leased != nil {
@@ -64,7 +66,8 @@ func (a *App) purger(ctx context.Context) (*purge.Purger, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &purge.Purger{Archive: a.archive, State: state, Links: a.links(state.Catalog)}, nil
+	p := &purge.Purger{Archive: a.archive, State: state, Links: a.links(state.Catalog)}
+	return p, p.ReapplyHolds(ctx)
 }
 
 // links lists the archive's foreign keys, past ones too, and the joins that retention blocks name.
@@ -203,7 +206,7 @@ func (a *App) copies(ctx context.Context, state *clickhouse.State, tables []*sch
 	}
 	for i, text := range copies {
 		if strings.HasPrefix(text, "the backup") {
-			copies[i] += ", until the next `pgsilt backup` there"
+			copies[i] += ", until the next `pgsilt backup` there; `backup restore` erases the rows again"
 		}
 	}
 	consumers, err := a.archive.Consumers(ctx, "")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/pgsilt/pgsilt/internal/embedded"
 	"github.com/pgsilt/pgsilt/internal/ledger"
@@ -29,7 +30,8 @@ type Status struct {
 	LagBytes   uint64  `json:"lag_bytes"`
 	LagSeconds float64 `json:"lag_seconds"`
 	WAL
-	Relay *RelayStatus `json:"relay,omitempty"`
+	Relay  *RelayStatus  `json:"relay,omitempty"`
+	Backup *BackupStatus `json:"backup,omitempty"`
 	// Stalled says why the views are further behind than the archive, if they are.
 	Stalled string `json:"stalled,omitempty"`
 	// Gap is the gap that holds retention now. Gaps lists all that were recorded.
@@ -38,6 +40,16 @@ type Status struct {
 	// Losses names the tables with retired rows that the archive does not have as they were removed.
 	Losses []schema.Loss `json:"losses"`
 	Tables []TableStatus `json:"tables"`
+}
+
+// Troubled reports whether it shows anything that needs someone's attention. A pause, a first copy and a stopped `run` do not.
+func (s *Status) Troubled() bool {
+	troubledTable := func(t TableStatus) bool { return len(t.Troubles) > 0 || t.LastProof != nil && !t.LastProof.Equal }
+	return s.Error != "" || s.Gap != "" || len(s.Losses) > 0 ||
+		s.WALLimitName != "" && s.WALHeld > s.WALLimit ||
+		s.Relay != nil && s.Relay.Error != "" ||
+		s.Backup != nil && (s.Backup.Error != "" || s.Backup.Overdue) ||
+		slices.ContainsFunc(s.Tables, troubledTable)
 }
 
 // Status changes nothing. If it cannot read the archive, it returns what the source and the relay can tell beside the error.
@@ -54,7 +66,8 @@ func (a *App) Status(ctx context.Context) (*Status, error) {
 	if err != nil && entry == nil {
 		return nil, err
 	}
-	if s.Relay = a.relayStatus(ctx, state); err != nil {
+	s.Relay = a.relayStatus(ctx, state)
+	if err != nil {
 		s.Archive = "cannot be read"
 		return s, err
 	}
@@ -70,7 +83,17 @@ func (a *App) Status(ctx context.Context) (*Status, error) {
 	if s.Relay != nil {
 		s.Gap = cmp.Or(s.Gap, s.Relay.gap)
 	}
-	if err := cmp.Or(a.lag(ctx, s, state), a.tableStatus(ctx, s, state)); err != nil {
+	if err := a.lag(ctx, s, state); err != nil {
+		return nil, err
+	}
+	if err := a.tableStatus(ctx, s, state); err != nil {
+		return nil, err
+	}
+	var setUp time.Time
+	if entry != nil {
+		setUp = entry.Since
+	}
+	if s.Backup, err = a.backupStatus(ctx, state, setUp); err != nil {
 		return nil, err
 	}
 	return s, nil

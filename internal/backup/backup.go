@@ -5,92 +5,24 @@
 package backup
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/progress"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/internal/store"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
 )
-
-const manifestName = "backup.json"
-
-// Manifest describes a backup.
-type Manifest struct {
-	Format     int                   `json:"format"`
-	Made       time.Time             `json:"made"`
-	Checkpoint checkpoint.Checkpoint `json:"checkpoint"`
-	Catalog    *schema.Catalog       `json:"catalog"`
-	// Rounds has the cut of each increment.
-	Rounds []Round `json:"rounds"`
-	Pieces []Piece `json:"pieces"`
-	// Counts is how many rows each storage table had at the last round, and Purges lists those that had been made.
-	Counts map[string]uint64 `json:"counts"`
-	Purges []string          `json:"purges"`
-}
-
-// Round is how far an increment goes.
-type Round struct {
-	Bounds checkpoint.Bounds `json:"bounds"`
-	Void   []checkpoint.LSN  `json:"void"`
-}
-
-// Piece is one storage table's share of a round.
-type Piece struct {
-	store.File
-	Of    clickhouse.Stored `json:"of"`
-	Round int               `json:"round"`
-	Rows  uint64            `json:"rows"`
-}
-
-// Cut is what the backup holds.
-func (m *Manifest) Cut() clickhouse.Cut { return clickhouse.Durable(&m.Checkpoint) }
-
-func (m *Manifest) increment(round int) (i clickhouse.Increment) {
-	if i.To = (clickhouse.Cut{Bounds: m.Rounds[round].Bounds, Void: m.Rounds[round].Void}); round > 0 {
-		i.From = clickhouse.Cut{Bounds: m.Rounds[round-1].Bounds, Void: m.Rounds[round-1].Void}
-	}
-	return i
-}
-
-func load(ctx context.Context, s *store.Store) (*Manifest, error) {
-	m, err := store.Load[Manifest](ctx, s, manifestName)
-	switch {
-	case m == nil:
-	case m.Format > clickhouse.Format:
-		return nil, problem.New(fmt.Sprintf("the backup in %s has format %d, and this pgsilt knows up to %d", s, m.Format, clickhouse.Format), "upgrade pgsilt")
-	case m.Catalog == nil || len(m.Checkpoint.Durable) == 0 || len(m.Rounds) == 0:
-		return nil, problem.New(manifestName+" in "+s.String()+" is not a backup's", "name another place")
-	}
-	return m, err
-}
-
-// Of returns the backup in a store, or nil if it has none. It refuses one that is not of this archive's past.
-func Of(ctx context.Context, s *store.Store, state *clickhouse.State) (*Manifest, error) {
-	m, err := load(ctx, s)
-	if m == nil {
-		return nil, err
-	}
-	then, now := m.Checkpoint.Durable, state.Durable
-	if m.Catalog.Archive != state.Catalog.Archive {
-		return nil, problem.New(s.String()+" has the backup of another archive", "give this one a place of its own")
-	}
-	if len(then) > len(now) || !slices.Equal(then, now.UpTo(then.End())) {
-		return nil, problem.New("the backup in "+s.String()+" has rows that this archive lacks: the archive is an older copy", "keep that backup, and back up to another place")
-	}
-	return m, nil
-}
 
 // Result is what a backup or a restore did.
 type Result struct {
@@ -101,22 +33,27 @@ type Result struct {
 	Files int    `json:"files"`
 	Rows  uint64 `json:"rows"`
 	Bytes int64  `json:"bytes"`
+	// Mended says what a backup found damaged, and wrote again.
+	Mended []string `json:"mended,omitempty"`
 }
 
 func (r *Result) add(p Piece) { r.Files, r.Rows, r.Bytes = r.Files+1, r.Rows+p.Rows, r.Bytes+p.Bytes }
 
-// Job is a backup or a restore.
+// Job is a backup, a restore or a check of one.
 type Job struct {
 	Archive  *clickhouse.Archive
 	Store    *store.Store
 	Progress *progress.Display
 
 	result Result
+	// sound has the files that this job has read back.
+	sound map[store.File]bool
 }
 
-// Run brings the backup up to a state. With full it writes everything again. No purge may be under way.
+// Run brings the backup up to a state. It reads back every file that it keeps or writes, and writes damaged ones again.
+// With full it writes everything again. No purge may be under way.
 func (j *Job) Run(ctx context.Context, state *clickhouse.State, full bool) (*Result, error) {
-	old, err := Of(ctx, j.Store, state)
+	old, err := j.previous(ctx, state)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +65,7 @@ func (j *Job) Run(ctx context.Context, state *clickhouse.State, full bool) (*Res
 	if err != nil {
 		return nil, err
 	}
-	m := &Manifest{Format: clickhouse.Format, Made: time.Now().UTC(), Checkpoint: state.Clone(), Catalog: state.Catalog, Counts: map[string]uint64{}}
+	m := &Manifest{Format: Format, Made: time.Now().UTC(), Checkpoint: state.Clone(), Catalog: state.Catalog, Counts: map[string]uint64{}}
 	for _, p := range purges {
 		m.Purges = append(m.Purges, p.ID)
 	}
@@ -143,19 +80,47 @@ func (j *Job) Run(ctx context.Context, state *clickhouse.State, full bool) (*Res
 			}
 		}
 		rows, err := j.write(ctx, m, s, len(m.Rounds)-1)
-		if m.Counts[s.Name] += rows; err != nil {
+		if err != nil {
 			return nil, err
 		}
+		m.Counts[s.Name] += rows
 	}
-	if err := store.Save(ctx, j.Store, manifestName, m); err != nil {
+	if err := m.save(ctx, j.Store); err != nil {
 		return nil, err
 	}
 	return j.finished(m), j.sweep(ctx, m)
 }
 
-// suffix ends the names of an archive's pieces, and of nothing else.
-func (m *Manifest) suffix() string {
-	return fmt.Sprintf("-%.8s.native.zst", strings.ToLower(m.Catalog.Archive))
+// previous returns the backup to build on, or nil. One whose manifest is damaged is made anew, if all its files are this archive's.
+func (j *Job) previous(ctx context.Context, state *clickhouse.State) (*Manifest, error) {
+	old, damage := Of(ctx, j.Store, state)
+	if !store.IsDamage(damage) {
+		return old, damage
+	}
+	names, err := j.Store.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	pieces := slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, pieceExtension) })
+	foreign := func(name string) bool { return !strings.HasSuffix(name, suffixOf(state.Catalog)) }
+	if len(pieces) == 0 || slices.ContainsFunc(pieces, foreign) {
+		return nil, problem.New(manifestName+" in "+j.Store.String()+" cannot be read, and may not be this archive's", "name another place")
+	}
+	j.noteDamage(damage)
+	return nil, nil
+}
+
+func (j *Job) noteDamage(damage error) {
+	cause := CauseOf(damage)
+	slog.Warn("the backup is damaged, and is written again from the archive", "cause", cause)
+	j.result.Mended = append(j.result.Mended, cause)
+}
+
+const pieceExtension = ".native.zst"
+
+// suffixOf ends the names of an archive's pieces, and of nothing else.
+func suffixOf(c *schema.Catalog) string {
+	return fmt.Sprintf("-%.8s%s", strings.ToLower(c.Archive), pieceExtension)
 }
 
 // sweep deletes the pieces that were replaced, and those of backups that were cut short. They may have erased rows.
@@ -166,7 +131,7 @@ func (j *Job) sweep(ctx context.Context, m *Manifest) error {
 	}
 	names, err := j.Store.List(ctx)
 	for _, name := range names {
-		if err == nil && !wanted[name] && strings.Contains(name, m.suffix()) {
+		if err == nil && !wanted[name] && strings.Contains(name, suffixOf(m.Catalog)) {
 			err = j.Store.Remove(ctx, name)
 		}
 	}
@@ -178,7 +143,7 @@ func (j *Job) finished(m *Manifest) *Result {
 	return &j.result
 }
 
-// carry takes over a table's old pieces, and writes again those that have rows which were erased since.
+// carry takes over a table's old pieces, and writes again those that are damaged or have rows which were erased since.
 func (j *Job) carry(ctx context.Context, old, m *Manifest, s clickhouse.Stored, purges []clickhouse.Purge) error {
 	purges = slices.DeleteFunc(slices.Clone(purges), func(p clickhouse.Purge) bool { return p.Table != s.Table || slices.Contains(old.Purges, p.ID) })
 	count, err := j.Archive.Extent(ctx, s, clickhouse.Increment{To: old.Cut()})
@@ -191,16 +156,17 @@ func (j *Job) carry(ctx context.Context, old, m *Manifest, s clickhouse.Stored, 
 	case len(m.Rounds) == 1:
 		return nil
 	}
+	sound, allSound, err := j.soundPieces(ctx, old, s)
+	if err != nil {
+		return err
+	}
 	// Old history may stay in the backup, as long as the changes that superseded it are there too.
-	same := count <= old.Counts[s.Name] && !slices.ContainsFunc(purges, func(p clickhouse.Purge) bool {
+	same := allSound && count <= old.Counts[s.Name] && !slices.ContainsFunc(purges, func(p clickhouse.Purge) bool {
 		return p.Kind != clickhouse.Clearing || p.Last.Point().Compare(old.Checkpoint.Durable.End()) >= 0
 	})
 	m.Counts[s.Name] = count
 	for round := range old.Rounds {
-		var piece Piece
-		if i := slices.IndexFunc(old.Pieces, func(p Piece) bool { return p.Of.Name == s.Name && p.Round == round }); i >= 0 {
-			piece = old.Pieces[i]
-		}
+		piece := sound[round]
 		rows := piece.Rows
 		if !same {
 			rows, err = j.Archive.Extent(ctx, s, m.increment(round))
@@ -217,6 +183,27 @@ func (j *Job) carry(ctx context.Context, old, m *Manifest, s clickhouse.Stored, 
 	return nil
 }
 
+// soundPieces reads back a table's pieces, and returns by round those that are as they were written.
+func (j *Job) soundPieces(ctx context.Context, old *Manifest, s clickhouse.Stored) (sound map[int]Piece, all bool, err error) {
+	sound, all = map[int]Piece{}, true
+	for _, piece := range old.Pieces {
+		if piece.Of.Name != s.Name {
+			continue
+		}
+		err := j.readBack(ctx, piece)
+		switch {
+		case err == nil:
+			sound[piece.Round] = piece
+		case store.IsDamage(err):
+			j.noteDamage(err)
+			all = false
+		default:
+			return nil, false, err
+		}
+	}
+	return sound, all, nil
+}
+
 func (j *Job) write(ctx context.Context, m *Manifest, s clickhouse.Stored, round int) (uint64, error) {
 	count, err := j.Archive.Extent(ctx, s, m.increment(round))
 	if count == 0 {
@@ -225,53 +212,20 @@ func (j *Job) write(ctx context.Context, m *Manifest, s clickhouse.Stored, round
 	task := j.Progress.Start("backing up "+s.Name, progress.Rows, int64(count))
 	defer task.Done()
 	piece := Piece{Of: s, Round: round}
-	piece.File, err = j.Store.Put(ctx, fmt.Sprintf("%s-%d-%s%s", s.Name, round, strings.ToLower(rand.Text()[:8]), m.suffix()), func(w io.Writer) error {
+	name := fmt.Sprintf("%s-%d-%s%s", s.Name, round, strings.ToLower(rand.Text()[:8]), suffixOf(m.Catalog))
+	piece.File, err = j.Store.Put(ctx, name, func(w io.Writer) error {
 		packed, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest))
 		if err != nil {
 			return err
 		}
 		piece.Rows, err = j.Archive.Dump(ctx, s, m.increment(round), packed)
-		return cmp.Or(err, packed.Close())
+		return errors.Join(err, packed.Close())
 	})
+	if err != nil {
+		return 0, err
+	}
 	task.Add(int64(piece.Rows))
 	m.Pieces = append(m.Pieces, piece)
 	j.result.add(piece)
-	return piece.Rows, err
-}
-
-// Find returns the backup in a store.
-func Find(ctx context.Context, s *store.Store) (*Manifest, error) {
-	m, err := load(ctx, s)
-	if m == nil && err == nil {
-		err = problem.Usage("there is no backup in "+s.String(), "name the place that `pgsilt backup` wrote to")
-	}
-	return m, err
-}
-
-// Restore fills an empty archive. Nothing of it counts until all is there, and after a failure it can be run again.
-func (j *Job) Restore(ctx context.Context, m *Manifest) (*Result, error) {
-	if state, err := j.Archive.Load(ctx, nil); state != nil || err != nil {
-		return nil, cmp.Or[error](err, problem.New("the archive "+j.Archive.String()+" is not empty", "point archive or data_dir at an empty one"))
-	}
-	if err := j.Archive.BeginFill(ctx, m.Catalog); err != nil {
-		return nil, err
-	}
-	task := j.Progress.Start("restoring the archive", progress.Bytes, 0)
-	defer task.Done()
-	for _, piece := range m.Pieces {
-		err := j.Store.Get(ctx, piece.File, func(r io.Reader) error {
-			unpacked, err := zstd.NewReader(r)
-			if err != nil {
-				return err
-			}
-			defer unpacked.Close()
-			return j.Archive.Fill(ctx, piece.Of, unpacked)
-		})
-		if err != nil {
-			return nil, err
-		}
-		task.Add(piece.Bytes)
-		j.result.add(piece)
-	}
-	return j.finished(m), j.Archive.EndFill(ctx, &m.Checkpoint, m.Catalog)
+	return piece.Rows, j.readBack(ctx, piece)
 }

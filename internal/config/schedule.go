@@ -19,6 +19,12 @@ type Schedule struct {
 // Next is the first start after t, in t's zone.
 func (s *Schedule) Next(t time.Time) time.Time { return s.times.Next(t) }
 
+// Overdue reports whether, with the last run at last, two starts in a row have been missed. A run may take an hour more.
+func (s *Schedule) Overdue(last, now time.Time) bool {
+	second := s.Next(s.Next(last))
+	return !second.IsZero() && now.After(second.Add(time.Hour))
+}
+
 // NextRun is the first start after t that the window allows, or zero.
 func (s *Schedule) NextRun(t time.Time) time.Time {
 	for range 2 * 24 * 60 {

@@ -6,8 +6,8 @@
 package purge
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -39,6 +39,8 @@ type Purger struct {
 	Execute bool
 	// Before, if set, is called with each table's tally just before anything is taken.
 	Before func(*schema.Table, clickhouse.Tally)
+	// Recorded, if set, is called once an erasure is recorded in the archive. Nothing is taken unless it returns nil.
+	Recorded func(context.Context) error
 
 	begun string
 }
@@ -87,7 +89,7 @@ func (p *Purger) run(ctx context.Context, record clickhouse.Purge, mark func(*jo
 	j, recorded := &job{Purger: p, Marks: marks, record: record}, false
 	defer func() {
 		if !recorded {
-			err = cmp.Or(err, marks.Drop(ctx))
+			err = errors.Join(err, marks.Drop(ctx))
 		}
 	}()
 	if err := j.spare(ctx); err != nil {
@@ -117,8 +119,20 @@ func (p *Purger) run(ctx context.Context, record clickhouse.Purge, mark func(*jo
 	if err := p.Archive.SavePurges(ctx, j.ID, records); err != nil {
 		return nil, err
 	}
+	if record.Kind == clickhouse.Erasure && p.Recorded != nil {
+		if err := p.Recorded(ctx); err != nil {
+			return nil, unfinished(record.Kind, j.ID, err)
+		}
+	}
 	return outcomes, p.Finish(ctx)
 }
+
+func unfinished(kind clickhouse.PurgeKind, id string, cause error) error {
+	return fmt.Errorf("the %s %s is recorded and not finished; `pgsilt prune --execute` finishes it: %w", kind, id, cause)
+}
+
+// knows reports whether the state has a table. Another process can record something of a newer one.
+func (p *Purger) knows(id schema.TableID) bool { return int(id) <= len(p.State.Catalog.Tables) }
 
 func (j *job) tally(ctx context.Context, o *Outcome) (err error) {
 	life := lives
@@ -184,24 +198,47 @@ func (j *job) describe(ctx context.Context, o Outcome) (*clickhouse.Purge, error
 
 // Finish carries out the purges that are recorded and not done.
 func (p *Purger) Finish(ctx context.Context) error {
+	return p.finish(ctx, func(clickhouse.Purge) bool { return true })
+}
+
+func (p *Purger) finish(ctx context.Context, wanted func(clickhouse.Purge) bool) error {
 	purges, err := p.Archive.Purges(ctx)
-	purges = slices.DeleteFunc(purges, func(r clickhouse.Purge) bool { return r.Done })
-	for len(purges) > 0 && err == nil {
-		r := purges[0]
-		if r.ID != p.begun {
-			slog.Warn("finishing what was cut short", "kind", r.Kind, "record", r.ID, "table", p.State.Catalog.Table(r.Table).Name, "versions", r.Versions)
+	if err != nil {
+		return err
+	}
+	for i := range purges {
+		r := &purges[i]
+		if r.Done || !wanted(*r) {
+			continue
 		}
-		if err := p.Archive.Carry(ctx, p.State, &r); err != nil {
-			return fmt.Errorf("the %s %s is recorded and not finished; `pgsilt prune --execute` finishes it: %w", r.Kind, r.ID, err)
+		if r.ID != p.begun && r.Reapplied == "" {
+			slog.Warn("finishing what was cut short",
+				"kind", r.Kind, "record", r.ID, "table", p.State.Catalog.Table(r.Table).Name, "versions", r.Versions)
 		}
-		r.Done, purges = true, purges[1:]
-		var unfinished []string
-		for _, other := range purges {
-			unfinished = append(unfinished, other.ID)
+		if err := p.Archive.Carry(ctx, p.State, r); err != nil {
+			return unfinished(r.Kind, r.ID, err)
 		}
-		if err = p.Archive.SavePurges(ctx, r.ID, map[schema.TableID]*clickhouse.Purge{r.Table: &r}); err == nil && !slices.Contains(unfinished, r.ID) {
-			err = p.Archive.DropMarks(ctx, r.ID, unfinished)
+		r.Done = true
+		if err := p.Archive.SavePurges(ctx, r.ID, map[schema.TableID]*clickhouse.Purge{r.Table: r}); err != nil {
+			return err
+		}
+		if err := p.dropMarks(ctx, r.ID, purges); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
+}
+
+// dropMarks deletes a purge's marks once it is done with all its tables.
+func (p *Purger) dropMarks(ctx context.Context, id string, purges []clickhouse.Purge) error {
+	var needed []string
+	for _, other := range purges {
+		if !other.Done {
+			needed = append(needed, other.ID)
+		}
+	}
+	if slices.Contains(needed, id) {
+		return nil
+	}
+	return p.Archive.DropMarks(ctx, id, needed)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
@@ -55,7 +56,8 @@ func openBucket(address string) (*Store, error) {
 		return nil, problem.Usage("the S3 endpoint cannot be used: "+err.Error(), "write it as https://host:port")
 	}
 	prefix := strings.Trim(at.Path, "/")
-	return &Store{place: bucket{client, at.Host, prefix}, address: strings.TrimSuffix("s3://"+at.Host+"/"+prefix, "/")}, nil
+	name := strings.TrimSuffix("s3://"+at.Host+"/"+prefix, "/")
+	return &Store{place: bucket{client, at.Host, prefix}, address: name, options: at.RawQuery}, nil
 }
 
 func (b bucket) put(ctx context.Context, name string, content io.Reader) error {
@@ -69,6 +71,17 @@ func (b bucket) put(ctx context.Context, name string, content io.Reader) error {
 	}
 	_, err = b.client.PutObject(ctx, b.name, path.Join(b.prefix, name), io.MultiReader(&start, content), size, minio.PutObjectOptions{PartSize: partSize, SendContentMd5: true})
 	return err
+}
+
+func (b bucket) probe(ctx context.Context, mayWrite bool) error {
+	if !mayWrite {
+		return nil // only a write tells
+	}
+	name := probePrefix + strings.ToLower(rand.Text())
+	if err := b.put(ctx, name, strings.NewReader(name)); err != nil {
+		return err
+	}
+	return b.remove(ctx, name)
 }
 
 func (b bucket) open(ctx context.Context, name string) (io.ReadCloser, error) {

@@ -1,13 +1,14 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
 // folder is a path on this machine. Only its owner can read what is put there.
@@ -23,7 +24,11 @@ func (f folder) put(_ context.Context, name string, content io.Reader) error {
 		return err
 	}
 	_, err = io.Copy(file, content)
-	if err = cmp.Or(err, file.Sync(), file.Close()); err == nil {
+	if err == nil {
+		err = file.Sync()
+	}
+	err = errors.Join(err, file.Close())
+	if err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {
@@ -34,6 +39,34 @@ func (f folder) put(_ context.Context, name string, content io.Reader) error {
 			return err
 		}
 	}
+}
+
+// probe looks at the nearest folder that exists, as put makes the rest.
+func (f folder) probe(_ context.Context, mayWrite bool) error {
+	dir := string(f)
+	info, err := os.Stat(dir)
+	for (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)) && dir != filepath.Dir(dir) {
+		if _, dangling := os.Lstat(dir); dangling == nil {
+			return fmt.Errorf("%s is a link to nothing", dir)
+		}
+		dir = filepath.Dir(dir)
+		info, err = os.Stat(dir)
+	}
+	switch {
+	case err != nil:
+		return err
+	case !info.IsDir():
+		return fmt.Errorf("%s is a file, not a folder", dir)
+	case !mayWrite:
+		const writeAndSearch = 0o3
+		return syscall.Access(dir, writeAndSearch)
+	}
+	file, err := os.CreateTemp(dir, probePrefix)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(probePrefix) // a full disk can still make an empty file
+	return errors.Join(err, file.Close(), os.Remove(file.Name()))
 }
 
 func syncFolder(path string) error {

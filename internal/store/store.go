@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -30,13 +31,20 @@ type place interface {
 	remove(ctx context.Context, name string) error
 	// list names the files in a folder, those that were left unfinished too.
 	list(ctx context.Context, within string) ([]string, error)
+	// probe fails if put would. Unless it may write, it finds out what it can without doing so.
+	probe(ctx context.Context, mayWrite bool) error
 }
+
+// probePrefix begins the name of the file that Probe writes and removes.
+const probePrefix = ".pgsilt-probe-"
 
 // Store is a folder, or a prefix in a bucket.
 type Store struct {
 	place place
 	// address has no secrets. within is the path below it.
 	address, within string
+	// options is the query of an address in S3, which has none either.
+	options string
 }
 
 // Open reads an address. It touches nothing yet.
@@ -52,6 +60,17 @@ func Open(address string) (*Store, error) {
 }
 
 func (s *Store) String() string { return strings.TrimSuffix(s.address+"/"+s.within, "/") }
+
+// Address is what Open takes to reach the store again, from any folder.
+func (s *Store) Address() string { return strings.TrimSuffix(s.address+"?"+s.options, "?") }
+
+// Probe fails if files cannot be written there. With mayWrite it tries, and leaves nothing behind.
+func (s *Store) Probe(ctx context.Context, mayWrite bool) error {
+	if err := s.place.probe(ctx, mayWrite); err != nil {
+		return fmt.Errorf("%s cannot be written: %w", s, err)
+	}
+	return nil
+}
 
 // Within is a folder in the store.
 func (s *Store) Within(names ...string) *Store {
@@ -109,29 +128,75 @@ func (s *Store) Put(ctx context.Context, name string, write func(io.Writer) erro
 	return sum.file(name), nil
 }
 
+// DamageError means that a file is missing, or is not as it was written.
+type DamageError struct{ *problem.Problem }
+
+func (e *DamageError) Unwrap() error { return e.Problem }
+
+// Damage returns the error for a file that is not as it was written.
+func (s *Store) Damage(name, how string) error {
+	return &DamageError{problem.New(fmt.Sprintf("%s in %s is damaged: %s", name, s, how), "get a sound copy of it")}
+}
+
+// IsDamage reports whether err is a DamageError, as opposed to a failure to read.
+func IsDamage(err error) bool {
+	_, is := errors.AsType[*DamageError](err)
+	return is
+}
+
 // Get passes a file to read, and then fails unless it was as it was written.
 func (s *Store) Get(ctx context.Context, file File, read func(io.Reader) error) error {
 	if !filepath.IsLocal(file.Name) {
 		return fmt.Errorf("%q is not in %s", file.Name, s)
 	}
 	content, err := s.place.open(ctx, s.within+file.Name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return s.Damage(file.Name, "it is missing")
+	}
 	if err != nil {
 		return fmt.Errorf("reading %s in %s: %w", file.Name, s, err)
 	}
 	defer content.Close()
 	sum := &summing{Hash: sha256.New()}
 	err = read(io.TeeReader(content, sum))
-	if _, rest := io.Copy(sum, content); rest != nil {
-		return cmp.Or(err, rest)
+	if _, rest := io.Copy(sum, content); errors.Is(rest, syscall.EIO) || errors.Is(rest, syscall.EISDIR) {
+		return s.Damage(file.Name, rest.Error())
+	} else if rest != nil {
+		return cmp.Or(err, fmt.Errorf("reading %s in %s: %w", file.Name, s, rest))
 	}
 	if sum.file(file.Name) != file {
-		return problem.New(fmt.Sprintf("%s in %s is damaged: its SHA-256 is not the manifest's", file.Name, s), "get a sound copy of it")
+		return s.Damage(file.Name, "its SHA-256 is not the manifest's")
 	}
 	return err
 }
 
+// Read returns all of a small file. It fails with fs.ErrNotExist if there is none.
+func (s *Store) Read(ctx context.Context, name string) ([]byte, error) {
+	content, err := s.place.open(ctx, s.within+name)
+	if err != nil {
+		return nil, fmt.Errorf("reading %s in %s: %w", name, s, err)
+	}
+	defer content.Close()
+	return io.ReadAll(content)
+}
+
+// Write stores a small file.
+func (s *Store) Write(ctx context.Context, name string, content []byte) error {
+	_, err := s.Put(ctx, name, func(w io.Writer) error {
+		_, err := w.Write(content)
+		return err
+	})
+	return err
+}
+
 // List names its files, those that were left unfinished too.
-func (s *Store) List(ctx context.Context) ([]string, error) { return s.place.list(ctx, s.within) }
+func (s *Store) List(ctx context.Context) ([]string, error) {
+	names, err := s.place.list(ctx, s.within)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		return nil, nil
+	}
+	return names, err
+}
 
 // Remove deletes a file, if it is there.
 func (s *Store) Remove(ctx context.Context, name string) error {

@@ -1,7 +1,6 @@
 package clickhouse
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -100,10 +99,19 @@ func resent(columns []codec.Named) proto.Input {
 	return input(columns)
 }
 
-// Fill undoes Dump.
-func (a *Archive) Fill(ctx context.Context, s Stored, r io.Reader) error {
+// Fill undoes Dump, and returns how many rows there were.
+func (a *Archive) Fill(ctx context.Context, s Stored, r io.Reader) (rows uint64, err error) {
 	columns := s.vectors()
-	return decodeNative(r, results(columns), func() error { return a.insert(ctx, s.Name, resent(columns)) })
+	err = decodeNative(r, results(columns), func() error {
+		rows += uint64(columns[0].Data.Rows())
+		return a.insert(ctx, s.Name, resent(columns))
+	})
+	return rows, err
+}
+
+// HoldsRowsOf reports whether it is the table that a selection reads.
+func (s Stored) HoldsRowsOf(selection Selection) bool {
+	return s.Name == rowsTable(selection.Shape.Layout)
 }
 
 // Beyond counts the selected rows that are not within a cut as they are.
@@ -125,15 +133,18 @@ func (a *Archive) BeginFill(ctx context.Context, c *schema.Catalog) error {
 		switch {
 		case at[0] != a.store || at[1] == fillingTable:
 		case again:
-			err = cmp.Or(err, a.exec(ctx, "DROP TABLE "+a.stored(at[1])+a.onCluster+" SYNC"))
+			// These are the backup's own rows, so the server's guard against dropping a large table protects nothing.
+			if err := a.exec(ctx, "DROP TABLE "+a.stored(at[1])+a.onCluster+" SYNC SETTINGS max_table_size_to_drop = 0"); err != nil {
+				return err
+			}
 		case strings.HasPrefix(at[1], "rows_"):
 			return problem.New(a.store+" has rows, though no checkpoint", "restore into another database or data_dir")
 		}
 	}
-	if err == nil {
-		err = cmp.Or(a.Create(ctx), a.exec(ctx, "CREATE TABLE IF NOT EXISTS "+a.stored(fillingTable)+" (unused UInt8) ENGINE = Null"))
+	if err := a.Create(ctx); err != nil {
+		return err
 	}
-	if err != nil {
+	if err := a.exec(ctx, "CREATE TABLE IF NOT EXISTS "+a.stored(fillingTable)+" (unused UInt8) ENGINE = Null"); err != nil {
 		return err
 	}
 	c = c.Clone()

@@ -17,6 +17,9 @@ import (
 // The journal has the archive's small records that are not part of the log. Any process may write one; the latest with a name counts.
 const journalTable = "journal"
 
+// noTable stands for the whole archive.
+var noTable = []schema.TableID{0}
+
 func (a *Archive) record(ctx context.Context, kind string, tables []schema.TableID, name string, value func(schema.TableID) ([]byte, error)) error {
 	var rows []string
 	for _, table := range tables {
@@ -95,6 +98,33 @@ func (a *Archive) Copies(ctx context.Context, tables []schema.TableID) ([]string
 	return decoded[string](ctx, a, a.recorded("copy", " AND table_id IN "+array(append(tables, 0))))
 }
 
+// BackupPlace is what the archive knows of its backups in one place.
+type BackupPlace struct {
+	// Place names it, and Address opens it. Neither has a secret.
+	Place   string `json:"place"`
+	Address string `json:"address"`
+	// Made is the time of the last good backup, or zero.
+	Made time.Time `json:"made,omitzero"`
+	// Error is why the last attempt failed, or what has been found wrong since, at Failed.
+	Error  string    `json:"error,omitempty"`
+	Failed time.Time `json:"failed,omitzero"`
+}
+
+// BackupPlaces returns all that the archive knows of.
+func (a *Archive) BackupPlaces(ctx context.Context) ([]BackupPlace, error) {
+	return decoded[BackupPlace](ctx, a, a.recorded("backup", ""))
+}
+
+// SaveBackupPlace replaces what it knows of one.
+func (a *Archive) SaveBackupPlace(ctx context.Context, p BackupPlace) error {
+	return a.record(ctx, "backup", noTable, p.Place, func(schema.TableID) ([]byte, error) { return json.Marshal(p) })
+}
+
+// DropBackupPlace forgets one.
+func (a *Archive) DropBackupPlace(ctx context.Context, place string) error {
+	return a.forget(ctx, "backup", noTable, place)
+}
+
 // Hold freezes a table's rows that satisfy a condition, and their children.
 type Hold struct {
 	Name   string         `json:"name"`
@@ -149,6 +179,8 @@ type Purge struct {
 	// Segments lists those that go whole.
 	Segments []schema.SegmentID `json:"segments,omitempty"`
 	Done     bool               `json:"done"`
+	// Reapplied names the legal record that it was made from, if another copy of the archive made the erasure.
+	Reapplied string `json:"reapplied,omitempty"`
 }
 
 // Blurs reports whether it has cleared history that a read at a cut would need.

@@ -107,13 +107,19 @@ func (a *Archive) DropMarks(ctx context.Context, finished string, unfinished []s
 	return err
 }
 
-// Erased passes to each the places between two that erasures have emptied.
+// Erased passes to each the places between two, in one epoch, that erasures have emptied.
+// An erasure may be from another copy of the archive, which had the same change in another epoch.
 func (a *Archive) Erased(ctx context.Context, from, to Place, each func(Place)) error {
 	var places proto.ColUInt128
-	sql := fmt.Sprintf("SELECT pos FROM %s WHERE pos BETWEEN %s AND %s", a.stored(erasedTable), from.sql(), to.sql())
+	epoch := from.Epoch
+	from.Epoch, to.Epoch = 0, 0
+	sql := fmt.Sprintf("SELECT pos FROM %s WHERE bitAnd(pos, toUInt128(%s - 1)) BETWEEN %s AND %s",
+		a.stored(erasedTable), Place{Epoch: 1}.sql(), from.sql(), to.sql())
 	return plain(a.t.scan(ctx, sql, proto.Results{{Data: &places}}, func() error {
-		for _, place := range places {
-			each(placeOf(place))
+		for _, stored := range places {
+			place := placeOf(stored)
+			place.Epoch = epoch
+			each(place)
 		}
 		return nil
 	}))

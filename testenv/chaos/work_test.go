@@ -168,7 +168,7 @@ func (w *work) check(lostSlot bool) {
 		require.Equal(t, want, w.Value("SELECT "+inPostgres+` COLLATE "C" FROM given_back ORDER BY 1`), "restore gives all of %s back", table)
 		w.Exec("DROP TABLE given_back")
 	}
-	gaps := testenv.JSON[app.Status](w.Env, 0, "status").Gaps
+	gaps := testenv.Report[app.Status](w.Env, "status").Gaps
 	if !lostSlot {
 		require.Empty(t, gaps[w.gaps:], "no fault of this round may cause a gap")
 	}

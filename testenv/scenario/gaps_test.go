@@ -108,7 +108,7 @@ func TestAnOldCopyOfTheArchive(t *testing.T) {
 	e.Must(retainJanuary...)
 	shell(t, e, "mv pgsilt-data good && mv old pgsilt-data")
 	says(t, e.Expect(3, "run", "--once"), "ev_jan had 3 rows", "the archive now gives 2")
-	says(t, e.Must("status"), "lost ", "2 faults")
+	says(t, e.Expect(3, "status"), "lost ", "2 faults")
 	says(t, e.Expect(3, "audit", "ev"), "damaged", "1 row of public.ev_dec, which this archive never held")
 	const lacks = "had 3 rows when it was removed, and this archive has 2"
 	says(t, e.Expect(1, "restore", "ev", "--partition", "ev_jan", "--execute"), lacks)

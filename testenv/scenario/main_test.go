@@ -100,7 +100,8 @@ func exists(e *testenv.Env, table string) bool {
 	return e.Value("SELECT to_regclass('"+table+"') IS NOT NULL") == "t"
 }
 
-func status(e *testenv.Env) app.Status { return testenv.JSON[app.Status](e, 0, "status") }
+// status returns what `status` shows, trouble or not.
+func status(e *testenv.Env) app.Status { return testenv.Report[app.Status](e, "status") }
 
 func says(t *testing.T, result testenv.Result, texts ...string) {
 	t.Helper()

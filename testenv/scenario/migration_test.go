@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -45,4 +46,17 @@ func TestAnUnreadableEntryIsAnErrorAndNoHealthyStatus(t *testing.T) {
 	result := e.Expect(1, "status")
 	require.Empty(t, result.Stdout)
 	e.Expect(1, "pause")
+}
+
+// The first release made the backup: it retired January, erased row 1, put a hold on row 2, and backed up before and after row 6 came.
+func TestAFormat1BackupOpensWhole(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t).Configure("ev")
+	require.NoError(t, os.CopyFS(filepath.Join(e.Dir, "vault"), os.DirFS("testdata/backup_format1")))
+	says(t, e.Must("backup", "verify", "--from", "vault"), "1 receipt")
+	e.Must("backup", "restore", "--from", "vault", "--offline")
+	require.Equal(t, "2\theld\n3\tfine\n4\t\\N\n5\tlive\n6\tlater", e.Read("SELECT id, v FROM ev ORDER BY id"))
+	require.Equal(t, []string{"case"}, holdNames(e))
+	says(t, e.Must("audit", "ev"), "request 17")
+	require.NotContains(t, e.Must("backup", "--to", "vault", "--offline").Text(), "mended")
 }
