@@ -124,6 +124,7 @@ func (a *App) Survey(ctx context.Context) (*preflight.Report, error) {
 		return nil, err
 	}
 	state, _ := a.open(ctx) // the report tells if it cannot be read
+	a.checkPlaces(ctx, report, state)
 	tables, err := a.describe(ctx, state)
 	if err != nil {
 		return nil, err

@@ -32,7 +32,7 @@ func (a *App) Teardown(ctx context.Context) (*TornDown, error) {
 	}
 	result := &TornDown{Found: entry != nil}
 	if a.Config.Follows() {
-		return result, ledger.Forget(ctx, a.db, a.Config.Name)
+		return result, a.forget(ctx)
 	}
 	state, unreachable := a.open(ctx)
 	if entry == nil {
@@ -48,7 +48,7 @@ func (a *App) Teardown(ctx context.Context) (*TornDown, error) {
 	if err := a.source().DropPublications(ctx); err != nil || result.Kept != "" {
 		return result, err
 	}
-	return result, ledger.Forget(ctx, a.db, a.Config.Name)
+	return result, a.forget(ctx)
 }
 
 // unsaved says why the receipts must stay: without one that the archive lacks,

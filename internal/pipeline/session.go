@@ -127,8 +127,12 @@ func (s *session) run(stop context.Context) error {
 	state := s.feed.latest()
 	s.applier.epoch = state.Durable.Epoch()
 	batcher := sink.NewBatcher(s.applier.epoch, state.Durable.LSN())
+	receiver, err := s.withoutErased(stop, batcher)
+	if err != nil {
+		return err
+	}
 	decoder := capture.NewDecoder(capture.Start{Pipeline: s.source.Name, Archive: state.Catalog.Signer(), LSN: s.start, XID: xid},
-		decoderCatalog{s.tracker, s.watcher}, batcher)
+		decoderCatalog{s.tracker, s.watcher}, receiver)
 	s.batching(batcher)
 	slog.Info("streaming", "from", s.start)
 
