@@ -200,6 +200,9 @@ func (a *Auditor) compare(ctx context.Context, r *Report, removal clickhouse.Rem
 
 // CrossCheck adds a fault for each of the source's receipts for the table that the archive lacks or has otherwise.
 func (a *Auditor) CrossCheck(ctx context.Context, db *pg.DB, r *Report) error {
+	if found, err := ledger.Exists(ctx, db); !found { // a teardown has taken them
+		return err
+	}
 	saved := map[string]bool{}
 	for _, removal := range r.Removals {
 		saved[removal.Link()] = true
