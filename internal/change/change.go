@@ -108,6 +108,8 @@ type Ending struct {
 	// Next is the relation's next segment, if the relation lives on.
 	Next    schema.SegmentID `json:"next,omitempty"`
 	Receipt *Receipt         `json:"receipt,omitempty"`
+	// Added counts the columns that the relation had gained, unknown to the archive, by its removal. They are taken to be NULL.
+	Added int `json:"added,omitempty"`
 	// Reversible marks an undone removal whose rows only a listed pair-off cancels. In format 1 none is.
 	Reversible bool `json:"reversible,omitempty"`
 }

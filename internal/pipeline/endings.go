@@ -139,6 +139,9 @@ func (t *tracker) end(e *change.Ending) bool {
 		if then, had = table.Then(s, r.Form); !had || !s.Trusted() || r.Time.Before(t.began) {
 			t.suspect(r)
 		}
+		if !had && r.OID == s.OID {
+			then, e.Added = table.Nearest(s, r.Form)
+		}
 	}
 	if e.Reason == change.Thinned {
 		t.thinned(s)

@@ -43,6 +43,8 @@ type Selection struct {
 	// keys, if set, is a condition on the stored key, which may read wanted.
 	keys   string
 	wanted proto.Input
+	// added is how many NULLs Sum puts after each row's values; see change.Ending.Added.
+	added int
 }
 
 // Among narrows the selection, for Rows, to the keys of a block's rows.
@@ -155,8 +157,13 @@ func (a *Archive) number(ctx context.Context, sql string) (uint64, error) {
 
 // Sum is the digest of the selected rows. It calls counted for each.
 func (a *Archive) Sum(ctx context.Context, s Selection, counted func()) (sum digest.Sum, err error) {
+	var padded []byte
 	err = a.Rows(ctx, s, func(tuple []byte) error {
 		counted()
+		if s.added > 0 {
+			padded = schema.AppendPadded(padded[:0], tuple, s.added)
+			tuple = padded
+		}
 		sum.Add(digest.Of(xxh3.Hash128(tuple)))
 		return nil
 	})

@@ -22,12 +22,12 @@ func Removals(c *checkpoint.Checkpoint, t *schema.Table, endings []change.Ending
 	endings = slices.DeleteFunc(slices.Clone(endings), func(e change.Ending) bool { return e.Receipt == nil || e.Receipt.Echo || e.Segment.Table != t.ID })
 	for _, e := range endings {
 		if e.Reason == change.Retired {
-			all = append(all, Removal{Rows: Selection{Shape: e.Shape, Segment: e.Segment.ID, Cut: UpTo(c, e.Epoch, e.LSN)}, Receipts: []*change.Receipt{e.Receipt}})
+			all = append(all, Removal{Rows: Selection{Shape: e.Shape, Segment: e.Segment.ID, Cut: UpTo(c, e.Epoch, e.LSN), added: e.Added}, Receipts: []*change.Receipt{e.Receipt}})
 		}
 	}
 	for _, run := range Thinnings(t, endings) {
 		run.Kept.Ever = true
-		all = append(all, Removal{Rows: Selection{Shape: run.Shape, Segment: run.Segment.ID, Cut: UpTo(c, run.Kept.To.Epoch, run.Kept.To.LSN), Table: t, Kept: &run.Kept}, Receipts: run.Receipts})
+		all = append(all, Removal{Rows: Selection{Shape: run.Shape, Segment: run.Segment.ID, Cut: UpTo(c, run.Kept.To.Epoch, run.Kept.To.LSN), Table: t, Kept: &run.Kept, added: run.Added}, Receipts: run.Receipts})
 	}
 	for i := range all {
 		for _, p := range purges {

@@ -27,7 +27,7 @@ func Thinnings(t *schema.Table, endings []change.Ending) (runs []*Thinning) {
 			continue
 		}
 		run := open[e.Segment.ID]
-		if run == nil || !slices.Equal(run.Segment.Attrs, e.Segment.Attrs) || !reflect.DeepEqual(run.noted, e.Columns) {
+		if run == nil || run.Added != e.Added || !slices.Equal(run.Segment.Attrs, e.Segment.Attrs) || !reflect.DeepEqual(run.noted, e.Columns) {
 			run = &Thinning{Ending: e, Kept: Kept{By: change.Retire, From: Place{e.Epoch, e.LSN, e.Seq}}, noted: e.Columns}
 			run.Shape, run.Columns = t.Shape(&e.Segment), nil
 			for _, column := range e.Columns {
