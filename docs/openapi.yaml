@@ -487,6 +487,8 @@ components:
       properties:
         draft:
           $ref: "#/components/schemas/ConfigDraft"
+        has_policy:
+          type: boolean
         key:
           type: string
         name:
@@ -513,6 +515,7 @@ components:
         - key
         - parents
         - draft
+        - has_policy
       type: object
     Partition:
       additionalProperties: false
@@ -1590,6 +1593,14 @@ paths:
   /api/policy/preview:
     post:
       operationId: post-policy-preview
+      parameters:
+        - description: Also plan it, which runs its SQL on the source.
+          explode: false
+          in: query
+          name: evaluate
+          schema:
+            description: Also plan it, which runs its SQL on the source.
+            type: boolean
       requestBody:
         content:
           application/json:
@@ -1609,7 +1620,7 @@ paths:
               schema:
                 $ref: "#/components/schemas/ErrorModel"
           description: Error
-      summary: Check a retention policy, plan it, and write it as YAML
+      summary: Check a retention policy, and write it as YAML
   /api/positions:
     get:
       operationId: get-positions

@@ -127,8 +127,8 @@ func (r router) events() {
 				_ = send.Data(Sample{Error: fmt.Sprint("more than ", maxStreams, " event streams are open")}) // it ends either way
 				return
 			}
-			tokens, sent := r.server.guard.Load().Tokens, map[int64]string{}
-			for tokens == r.server.guard.Load().Tokens {
+			sent := map[int64]string{}
+			for callerOf(ctx).admitted() {
 				samples, tasks, changed := w.look()
 				var err error
 				if len(samples) > 0 {

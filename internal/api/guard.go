@@ -2,16 +2,13 @@ package api
 
 import (
 	"context"
-	"crypto/hmac"
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/json"
-	"fmt"
 	"net"
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -29,14 +26,23 @@ const (
 	operator role = "operator"
 )
 
-type roleKey struct{}
-
-func roleOf(ctx context.Context) role {
-	r, _ := ctx.Value(roleKey{}).(role)
-	return r
+// caller is who has made a request.
+type caller struct {
+	role role
+	// admitted reports whether the request's token or sign-in still counts.
+	admitted func() bool
 }
 
-// guard tells roles from tokens and cookies.
+type callerKey struct{}
+
+func callerOf(ctx context.Context) caller {
+	c, _ := ctx.Value(callerKey{}).(caller)
+	return c
+}
+
+func roleOf(ctx context.Context) role { return callerOf(ctx).role }
+
+// guard tells roles from tokens.
 type guard struct{ Tokens }
 
 func same(a, b string) bool {
@@ -54,22 +60,14 @@ func (g *guard) byToken(token string) role {
 	return nobody
 }
 
-const sessionLength = 12 * time.Hour
-
-// session is a cookie's value. It is signed with the role's token, which it does not give away, and ends when that changes.
-func (g *guard) session(r role, until int64) string {
-	mac := hmac.New(sha256.New, []byte(map[role]string{operator: g.Operator, readOnly: g.ReadOnly}[r]))
-	fmt.Fprint(mac, "session ", until)
-	return fmt.Sprintf("%d.%x", until, mac.Sum(nil))
-}
-
 // cookieName has the port, as a browser sends a host's cookies to all its ports.
 func cookieName(r *http.Request) string {
 	_, port, _ := net.SplitHostPort(r.Host)
 	return "pgsilt" + port
 }
 
-func (g *guard) roleOf(r *http.Request) role {
+func (s *Server) roleOf(r *http.Request) role {
+	g := s.guard.Load()
 	if scheme, token, given := strings.Cut(r.Header.Get("Authorization"), " "); given && strings.EqualFold(scheme, "Bearer") {
 		return g.byToken(token)
 	}
@@ -77,14 +75,11 @@ func (g *guard) roleOf(r *http.Request) role {
 	if err != nil {
 		return nobody
 	}
-	text, _, _ := strings.Cut(cookie.Value, ".")
-	until, _ := strconv.ParseInt(text, 10, 64) // what is no number has long passed
-	for _, candidate := range []role{operator, readOnly} {
-		if same(cookie.Value, g.session(candidate, until)) && time.Now().Unix() < until {
-			return candidate
-		}
+	token, found := s.sessions.tokenOf(cookie.Value)
+	if !found {
+		return nobody
 	}
-	return nobody
+	return g.byToken(token)
 }
 
 // crossSite reports whether another site had the browser make a request. A link to the console is none: it gives that site nothing.
@@ -117,7 +112,7 @@ func (s *Server) protect(next http.Handler) http.Handler {
 			w.Header().Set(name, value)
 		}
 		r.Body = http.MaxBytesReader(w, r.Body, maxBody+1)
-		who, open := s.guard.Load().roleOf(r), slices.Contains([]string{"/healthz", "/readyz", signInPath}, r.URL.Path)
+		who, open := s.roleOf(r), slices.Contains([]string{"/healthz", "/readyz", signInPath}, r.URL.Path)
 		switch reads := r.Method == http.MethodGet || r.Method == http.MethodHead; {
 		case crossSite(r):
 			refuse(w, http.StatusForbidden, "requests from other sites are refused")
@@ -129,7 +124,8 @@ func (s *Server) protect(next http.Handler) http.Handler {
 		case who != operator && !reads && !open:
 			refuse(w, http.StatusForbidden, "that needs the operator's token")
 		default:
-			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), roleKey{}, who)))
+			c := caller{role: who, admitted: func() bool { return s.roleOf(r) == who }}
+			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, c)))
 		}
 	})
 }
@@ -139,11 +135,15 @@ func (s *Server) signIn(w http.ResponseWriter, r *http.Request) {
 	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(10 * time.Second)) // anyone can send this, and slowly
 	g, token := s.guard.Load(), strings.TrimSpace(r.PostFormValue("token"))
 	cookie := &http.Cookie{Name: cookieName(r), Path: "/", HttpOnly: true, Secure: r.TLS != nil, SameSite: http.SameSiteStrictMode, MaxAge: -1}
+	if old, err := r.Cookie(cookie.Name); err == nil {
+		s.sessions.end(old.Value)
+	}
 	who := g.byToken(token)
 	if who != nobody {
-		cookie.Value, cookie.MaxAge = g.session(who, time.Now().Add(sessionLength).Unix()), int(sessionLength.Seconds())
+		cookie.Value, cookie.MaxAge = s.sessions.begin(token), int(sessionLength.Seconds())
 	}
-	if http.SetCookie(w, cookie); who == nobody && token != "" {
+	http.SetCookie(w, cookie)
+	if who == nobody && token != "" {
 		console.SignIn(w, http.StatusUnauthorized)
 		return
 	}

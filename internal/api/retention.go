@@ -70,7 +70,10 @@ func (r router) retention() {
 		return a.Audit(ctx, in.Table, "", "")
 	})
 	add(r, "GET /catalog", "The source's tables and foreign keys", func(ctx context.Context, a *app.App, _ *none) ([]app.Outline, error) { return a.Outlines(ctx) })
-	add(r, "POST /policy/preview", "Check a retention policy, plan it, and write it as YAML", func(ctx context.Context, a *app.App, in *reply[config.Draft]) (*app.Preview, error) {
-		return a.Preview(ctx, in.Body)
+	add(r, "POST /policy/preview", "Check a retention policy, and write it as YAML", func(ctx context.Context, a *app.App, in *struct {
+		Evaluate bool `query:"evaluate" doc:"Also plan it, which runs its SQL on the source."`
+		Body     config.Draft
+	}) (*app.Preview, error) {
+		return a.Preview(ctx, in.Body, in.Evaluate)
 	})
 }

@@ -37,8 +37,9 @@ const (
 
 // Server is one listener.
 type Server struct {
-	config atomic.Pointer[config.Config]
-	guard  atomic.Pointer[guard]
+	config   atomic.Pointer[config.Config]
+	guard    atomic.Pointer[guard]
+	sessions sessions
 	// lifetime ends with the server. Work that must outlast its request runs in it.
 	lifetime context.Context
 	working  chan struct{}

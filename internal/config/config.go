@@ -98,8 +98,8 @@ type Table struct {
 	// Implied marks the entry of a child. One that names the table at the top wins over it.
 	Implied bool
 
-	// written is the entry as the file has it.
-	written *yaml.Node
+	// written is the entry as the file has it. For a child, top is the entry of `tables` that it stands in.
+	written, top *yaml.Node
 }
 
 // Pattern returns the schema of an entry such as sales.*.
@@ -195,7 +195,7 @@ func (r *reader) pipeline(n node) string {
 
 func (r *reader) table(entry node) (t Table) {
 	if entry.scalar() {
-		return Table{Name: r.text(entry)}
+		return Table{Name: r.text(entry), written: entry.Node}
 	}
 	t.written = entry.Node
 	keys := r.tableKeys(&t)
@@ -206,7 +206,8 @@ func (r *reader) table(entry node) (t Table) {
 	r.checkTable(entry, &t)
 	for i := first; i < len(r.children); i++ { // a child's rows live as long as their parent's, and are as private
 		child := &r.children[i]
-		if child.ArchiveKeep = cmp.Or(child.ArchiveKeep, t.ArchiveKeep); child.Readers == nil {
+		child.top, child.ArchiveKeep = entry.Node, cmp.Or(child.ArchiveKeep, t.ArchiveKeep)
+		if child.Readers == nil {
 			child.Readers = t.Readers
 		}
 	}

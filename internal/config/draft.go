@@ -1,8 +1,6 @@
 package config
 
 import (
-	"cmp"
-	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -12,7 +10,7 @@ import (
 	"github.com/pgsilt/pgsilt/internal/problem"
 )
 
-// Draft is what the policy editor can set of a table's retention.
+// Draft is what the policy editor can set of a table's retention. Its values are as the file has them, so a ${VAR} is not expanded.
 type Draft struct {
 	Table    string       `json:"table" maxLength:"300"`
 	Keep     string       `json:"keep,omitempty" maxLength:"100"`
@@ -31,101 +29,135 @@ type DraftChild struct {
 	Children []DraftChild      `json:"children,omitempty" maxItems:"1000"`
 }
 
-// Draft is the entry's retention as it stands. Canonical gives each name one spelling.
-func (t *Table) Draft(canonical func(string) string) Draft {
-	d := Draft{Table: canonical(t.Name)}
-	if p := t.Retention; p != nil {
-		if d.Keep, d.By, d.Where, d.Mode, d.Children = p.Keep, p.By, p.Where, string(p.Mode), drafts(p.Children, canonical); p.Schedule != nil {
-			d.Schedule = p.Schedule.Text
-		}
+// Canonical gives each table's name one spelling.
+type Canonical func(name string) string
+
+// ofEntry is the name of a table or a child that has been read without a fault.
+func (canonical Canonical) ofEntry(entry *yaml.Node) string {
+	return canonical((&reader{}).text(node{Node: nameOf(entry)}))
+}
+
+// setting is one of a draft's single values, with its key under retention.
+type setting struct {
+	key   string
+	value *string
+}
+
+func (d *Draft) settings() []setting {
+	return []setting{{"keep", &d.Keep}, {"by", &d.By}, {"where", &d.Where}, {"mode", &d.Mode}, {"schedule", &d.Schedule}}
+}
+
+// Draft is the entry's retention as it is written.
+func (t *Table) Draft(canonical Canonical) Draft {
+	policy := member(t.written, "retention")
+	d := Draft{Table: canonical(t.Name), Children: draftChildren(policy, canonical)}
+	for _, s := range d.settings() {
+		*s.value = memberText(policy, s.key)
 	}
 	return d
 }
 
-func drafts(children []Child, canonical func(string) string) (all []DraftChild) {
-	for _, c := range children {
-		one := DraftChild{Name: canonical(c.Name), Join: map[string]string{}, Children: drafts(c.Children, canonical)}
-		for _, pair := range c.Join {
-			one.Join[pair[0]] = pair[1]
-		}
-		all = append(all, one)
+func draftChildren(parent *yaml.Node, canonical Canonical) (children []DraftChild) {
+	for _, entry := range items(member(parent, "children")) {
+		children = append(children, DraftChild{Name: canonical.ofEntry(entry), Join: joinOf(entry), Children: draftChildren(entry, canonical)})
 	}
-	return all
+	return children
 }
 
-func text(value string) *yaml.Node {
-	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: value}
+func joinOf(child *yaml.Node) map[string]string {
+	join := map[string]string{}
+	for pair := range slices.Chunk(items(member(child, "join")), 2) {
+		join[resolved(pair[0]).Value] = resolved(pair[1]).Value
+	}
+	return join
 }
 
-// member returns a block's value for a key, or nil.
-func member(block *yaml.Node, key string) *yaml.Node {
-	for i := 0; block != nil && block.Kind == yaml.MappingNode && i < len(block.Content); i += 2 {
-		if block.Content[i].Value == key {
-			return newNode(block.Content[i+1], key).Node
+// applyTo changes a standalone retention block where it differs from the draft, and nowhere else.
+func (d Draft) applyTo(policy *yaml.Node, canonical Canonical) error {
+	for _, s := range d.settings() {
+		was, now := memberText(policy, s.key), strings.TrimSpace(*s.value)
+		if now == was {
+			continue
+		}
+		if err := refuseNewVariables(now, was); err != nil {
+			return err
+		}
+		setMember(policy, s.key, scalar(now))
+	}
+	return applyChildren(policy, d.Children, canonical)
+}
+
+// refuseNewVariables keeps a draft from reading the environment, which an error about its value could quote.
+func refuseNewVariables(text, was string) error {
+	for _, name := range variable.FindAllString(text, -1) {
+		if !strings.Contains(was, name) {
+			return problem.Usage("the editor cannot add "+name, "write the value here, and put the variable in its place in the config")
 		}
 	}
 	return nil
 }
 
-// edited is a block, or nil, with some of its keys set. One whose value is empty is left out.
-func edited(block *yaml.Node, keys []string, values ...*yaml.Node) *yaml.Node {
-	result := &yaml.Node{Kind: yaml.MappingNode}
-	for i, key := range keys {
-		if values[i].Value != "" || len(values[i].Content) > 0 {
-			result.Content = append(result.Content, text(key), values[i])
+func applyChildren(parent *yaml.Node, children []DraftChild, canonical Canonical) error {
+	list := member(parent, "children")
+	if list == nil {
+		list = &yaml.Node{Kind: yaml.SequenceNode}
+	}
+	entries := matchChildren(list.Content, children, canonical)
+	for i, child := range children {
+		if entries[i] == nil {
+			if err := refuseNewVariables(child.Name, ""); err != nil {
+				return err
+			}
+			entries[i] = scalar(child.Name)
+		}
+		block := asBlock(entries[i])
+		if err := applyJoin(block, child.Join); err != nil {
+			return err
+		}
+		if err := applyChildren(block, child.Children, canonical); err != nil {
+			return err
+		}
+		if len(block.Content) > 2 { // it has more than its name
+			entries[i] = block
 		}
 	}
-	for i := 0; block != nil && block.Kind == yaml.MappingNode && i < len(block.Content); i += 2 {
-		if key := block.Content[i].Value; !slices.Contains(keys, key) {
-			result.Content = append(result.Content, text(key), member(block, key))
-		}
-	}
-	return result
+	list.Content = entries
+	setMember(parent, "children", list)
+	return nil
 }
 
-func childNodes(old *yaml.Node, children []DraftChild, canonical func(string) string) *yaml.Node {
-	list := &yaml.Node{Kind: yaml.SequenceNode}
-	for _, c := range children {
-		var entry *yaml.Node
-		for i := 0; old != nil && i < len(old.Content); i++ {
-			if name := member(old.Content[i], "name"); name != nil && canonical(name.Value) == c.Name {
-				entry = old.Content[i]
+// matchChildren returns, for each of a draft's children, the entry that it has already, or nil.
+// A table can be a child twice, by different joins, so entries with the same join are matched first.
+func matchChildren(old []*yaml.Node, children []DraftChild, canonical Canonical) []*yaml.Node {
+	matched := make([]*yaml.Node, len(children))
+	for _, anyJoin := range []bool{false, true} {
+		for i, child := range children {
+			if matched[i] != nil {
+				continue
+			}
+			j := slices.IndexFunc(old, func(entry *yaml.Node) bool {
+				return canonical.ofEntry(entry) == canonical(child.Name) &&
+					(anyJoin || maps.Equal(joinOf(entry), child.Join)) && !slices.Contains(matched, entry)
+			})
+			if j >= 0 {
+				matched[i] = old[j]
 			}
 		}
-		join := &yaml.Node{Kind: yaml.MappingNode, Style: yaml.FlowStyle}
-		for _, column := range slices.Sorted(maps.Keys(c.Join)) {
-			join.Content = append(join.Content, text(column), text(c.Join[column]))
-		}
-		list.Content = append(list.Content, edited(entry, []string{"name", "join", "children"}, text(c.Name), join, childNodes(member(entry, "children"), c.Children, canonical)))
 	}
-	return list
+	return matched
 }
 
-// With returns a table's entry with a draft applied, as YAML, and the config that would have it. The entry keeps the keys that a draft lacks.
-func (c *Config) With(d Draft, canonical func(string) string) (string, *Config, error) {
-	if encoded, _ := json.Marshal(d); variable.Match(encoded) { // it has only text
-		return "", nil, problem.Usage("the editor does not expand ${VARIABLES}", "write the value")
+func applyJoin(child *yaml.Node, join map[string]string) error {
+	if maps.Equal(joinOf(child), join) {
+		return nil
 	}
-	same := func(t Table) bool { return !t.Implied && canonical(t.Name) == canonical(d.Table) }
-	var old *yaml.Node
-	if i := slices.IndexFunc(c.Tables, same); i >= 0 {
-		old = c.Tables[i].written
+	block := &yaml.Node{Kind: yaml.MappingNode, Style: yaml.FlowStyle}
+	for _, column := range slices.Sorted(maps.Keys(join)) {
+		if err := refuseNewVariables(column+" "+join[column], ""); err != nil {
+			return err
+		}
+		block.Content = append(block.Content, scalar(column), scalar(join[column]))
 	}
-	policy := member(old, "retention")
-	policy = edited(policy, []string{"keep", "by", "where", "mode", "schedule", "children"},
-		text(d.Keep), text(d.By), text(d.Where), text(d.Mode), text(d.Schedule), childNodes(member(policy, "children"), d.Children, canonical))
-	entry := &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{edited(old, []string{"name", "retention"}, text(d.Table), policy)}}
-	var out strings.Builder
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	if err := cmp.Or(encoder.Encode(edited(nil, []string{"tables"}, entry)), encoder.Close()); err != nil {
-		return "", nil, err
-	}
-	parsed, err := Parse("line", []byte(out.String()+"source: any"))
-	if err != nil {
-		return out.String(), nil, err
-	}
-	with := *c
-	with.Tables = slices.Concat(parsed.Tables[:1], slices.DeleteFunc(slices.Clone(c.Tables), same), parsed.Tables[1:])
-	return out.String(), &with, nil
+	setMember(child, "join", block)
+	return nil
 }

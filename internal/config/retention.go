@@ -144,7 +144,7 @@ func (r *reader) child(entry node) (c Child) {
 		r.fail(entry, fmt.Sprint("there are more than ", maxChildren, " children"), "name each once; a table may be its own child")
 		return c
 	}
-	t := Table{Implied: true}
+	t := Table{Implied: true, written: entry.Node}
 	if r.children = append(r.children, t); entry.scalar() {
 		t.Name = r.text(entry)
 	} else {

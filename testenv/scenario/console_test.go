@@ -28,6 +28,9 @@ const shop = `
 		INSERT INTO orders SELECT i, first, md5(i::text) FROM generate_series(1, 3000 - 180 * n) i;
 	END LOOP; END $$;
 	CREATE TABLE customers (id int PRIMARY KEY, seen date);
+	CREATE TABLE jobs (id int PRIMARY KEY, created date, finished date, level text);
+	INSERT INTO jobs VALUES (1, '2020-01-01', '2020-01-01', 'debug');
+	CREATE FUNCTION noisy() RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RAISE ''evaluated''; END';
 	CREATE TABLE "<img src=x onerror=alert(1)>" (id int PRIMARY KEY, customer int REFERENCES customers);`
 
 func TestTheConsoleInChromium(t *testing.T) {
@@ -35,8 +38,9 @@ func TestTheConsoleInChromium(t *testing.T) {
 	const hostile = "<img src=x onerror=alert(1)>"
 	e := testenv.New(t, shop)
 	a := e.Listen()
-	running(e.Configure("{name: orders, retention: {keep: 6 months}}", "customers", `'"`+hostile+`"'`))
-	e.Must("retain", "--execute", "--yes", "--limit", "3")
+	running(e.Configure("{name: orders, retention: {keep: 6 months}}", "customers", `'"`+hostile+`"'`,
+		`{name: jobs, retention: {by: finished, where: "level <> 'x' -- why\nAND id > 0", rules: [{name: debug, keep: 30 days, where: level = 'debug'}]}}`))
+	e.Must("retain", "orders", "--execute", "--yes", "--limit", "3")
 	e.Must("lease", "acquire", `"`+hostile+`"`, "--holder", hostile)
 
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
@@ -105,6 +109,17 @@ func TestTheConsoleInChromium(t *testing.T) {
 	shows("policy", "children:", "The policy is valid")
 	do(chromedp.SendKeys(chromedp.CSS("#keep"), "x"))
 	shows("", "keep cannot be")
+	visit("policy/public.jobs")
+	shows("", "name: debug")
+	do(chromedp.SendKeys(chromedp.CSS("#schedule"), "0 3 * * *"), script(`where.setSelectionRange(999, 999)`),
+		chromedp.SendKeys(chromedp.CSS("#where"), " AND noisy()"))
+	shows("", "noisy()", "The policy is valid")
+	written, err := chromedp.Run(ctx, chromedp.Evaluate[string](`document.querySelector("pre").textContent`))
+	require.NoError(t, err)
+	require.YAMLEq(t, `tables: [{name: jobs, retention: {by: finished, where: "level <> 'x' -- why\nAND id > 0 AND noisy()",
+		rules: [{name: debug, keep: 30 days, where: level = 'debug'}], schedule: "0 3 * * *"}}]`, written)
+	do(press("Evaluate"))
+	shows("", "Verdict", "held") // as the function raises an error
 	visit("")
 	shows("overview", "mirrored")
 	require.Nil(t, fault.Load())
