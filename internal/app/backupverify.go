@@ -58,6 +58,13 @@ func (a *App) VerifyBackup(ctx context.Context, place, scratch string) (*Verifie
 		v.Notes = append(v.Notes, "removals since the backup were not checked: "+backup.CauseOf(unread))
 		return v, nil
 	}
+	lacking, err := purge.Lacking(ctx, a.archive.LegalRecords(), backup.LegalRecordsIn(from, m.Catalog.Archive))
+	if err != nil {
+		return nil, err
+	}
+	if len(lacking) > 0 {
+		v.Faults = append(v.Faults, "it lacks "+problem.Count(len(lacking), "record")+" of holds and erasures, which `backup restore --offline` would undo")
+	}
 	return v, a.verifyLaterRemovals(ctx, v, m, state)
 }
 

@@ -42,10 +42,14 @@ type Status struct {
 	Tables []TableStatus `json:"tables"`
 }
 
+// longStall is how long the views may wait for a copy or a repair before that is trouble.
+const longStall = 5 * time.Minute
+
 // Troubled reports whether it shows anything that needs someone's attention. A pause, a first copy and a stopped `run` do not.
 func (s *Status) Troubled() bool {
 	troubledTable := func(t TableStatus) bool { return len(t.Troubles) > 0 || t.LastProof != nil && !t.LastProof.Equal }
 	return s.Error != "" || s.Gap != "" || len(s.Losses) > 0 ||
+		s.Stalled != "" && s.LagSeconds > longStall.Seconds() ||
 		s.WALLimitName != "" && s.WALHeld > s.WALLimit ||
 		s.Relay != nil && s.Relay.Error != "" ||
 		s.Backup != nil && (s.Backup.Error != "" || s.Backup.Overdue) ||

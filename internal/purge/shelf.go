@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/pgsilt/pgsilt/internal/problem"
 )
 
 // Shelf is a place that keeps an archive's legal records: the archive itself, the source, or the side of a backup.
@@ -37,7 +39,8 @@ func namesOn(ctx context.Context, shelf Shelf) (nameSet, error) {
 func (s nameSet) sorted() []string { return slices.Sorted(maps.Keys(s)) }
 
 // errDamaged is about a record that is there and cannot be decoded.
-var errDamaged = errors.New("it is damaged")
+var errDamaged = problem.New("it is damaged",
+	"get a sound copy of it, or restore without --offline if PostgreSQL has it; without it, its hold or erasure must be made again")
 
 func readRecord(ctx context.Context, shelf Shelf, name string) (record legalRecord, stored []byte, err error) {
 	stored, err = shelf.Read(ctx, name)
@@ -60,21 +63,32 @@ func writeRecord(ctx context.Context, shelf Shelf, name string, record legalReco
 	return shelf.Write(ctx, name, stored)
 }
 
+// Lacking names the records of one shelf that another should have and does not.
+func Lacking(ctx context.Context, from, to Shelf) ([]string, error) {
+	lacking, _, err := compare(ctx, from, to)
+	return lacking, err
+}
+
+func compare(ctx context.Context, from, to Shelf) (lacking []string, kept nameSet, err error) {
+	offered, err := namesOn(ctx, from)
+	if err != nil || len(offered) == 0 {
+		return nil, nil, err
+	}
+	if kept, err = namesOn(ctx, to); err != nil {
+		return nil, nil, err
+	}
+	needless := func(name string) bool { return kept[name] || kept[releaseOf(name)] || offered[releaseOf(name)] }
+	return slices.DeleteFunc(offered.sorted(), needless), kept, nil
+}
+
 // Copy gives one shelf the records of another that it lacks. It then removes the holds that have been released,
 // as their conditions may name what is to be erased next.
 func Copy(ctx context.Context, from, to Shelf) error {
-	offered, err := namesOn(ctx, from)
-	if err != nil || len(offered) == 0 {
-		return err
-	}
-	kept, err := namesOn(ctx, to)
+	lacking, kept, err := compare(ctx, from, to)
 	if err != nil {
 		return err
 	}
-	for _, name := range offered.sorted() {
-		if kept[name] || kept[releaseOf(name)] || offered[releaseOf(name)] {
-			continue
-		}
+	for _, name := range lacking {
 		_, stored, err := readRecord(ctx, from, name)
 		if err != nil {
 			return err

@@ -122,6 +122,16 @@ func (a *Archive) Beyond(ctx context.Context, s Selection, cut Cut) (uint64, err
 // fillingTable is there from the start of a restore until its checkpoint is.
 const fillingTable = "restoring"
 
+// RefuseHalfRestored fails if a restore has begun and not ended. Call it for an archive that has no checkpoint:
+// a pipeline that began there would take the backup's rows for its own, erased ones too.
+func (a *Archive) RefuseHalfRestored(ctx context.Context) error {
+	found, err := a.comments(ctx)
+	if _, begun := found[[2]string{a.store, fillingTable}]; begun {
+		return problem.New("the restore of a backup into "+a.String()+" is not finished", "run `pgsilt backup restore` again")
+	}
+	return err
+}
+
 // BeginFill makes an empty archive ready for a backup's rows, or clears what an earlier attempt left.
 func (a *Archive) BeginFill(ctx context.Context, c *schema.Catalog) error {
 	found, err := a.comments(ctx)

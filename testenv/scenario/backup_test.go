@@ -195,6 +195,7 @@ func TestARestoreIsRepeatedWhateverTheServerMayDrop(t *testing.T) {
 	piece := fileIn(t, e, "vault/rows_1-*")
 	rewrite(t, piece, func(content []byte) []byte { return append(content, 0) })
 	says(t, e.Expect(1, "backup", "restore", "--from", "vault"), "is damaged")
+	says(t, e.Expect(1, "run", "--once"), "is not finished")
 	rewrite(t, piece, func(content []byte) []byte { return content[:len(content)-1] })
 	e.Must("backup", "restore", "--from", "vault")
 	e.Same(allOfEv)

@@ -57,6 +57,8 @@ func TestHoldsAndErasuresOutliveTheArchive(t *testing.T) {
 	require.NotContains(t, recordsInSource(t, e), "secret")
 	require.NotContains(t, recordsInSource(t, e), fmt.Sprintf("%x", sha256.Sum256([]byte(condition))))
 
+	says(t, e.Expect(3, "backup", "verify", "--from", "offsite"), "of holds and erasures")
+
 	recovered := func(flags ...string) {
 		t.Helper()
 		e.DropArchive()
