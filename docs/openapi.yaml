@@ -1040,6 +1040,12 @@ components:
         segments:
           format: int64
           type: integer
+        shortened_views:
+          items:
+            type: string
+          type:
+            - array
+            - "null"
         state:
           type: string
         troubles:

@@ -63,7 +63,8 @@ func (a *App) VerifyBackup(ctx context.Context, place, scratch string) (*Verifie
 		return nil, err
 	}
 	if len(lacking) > 0 {
-		v.Faults = append(v.Faults, "it lacks "+problem.Count(len(lacking), "record")+" of holds and erasures, which `backup restore --offline` would undo")
+		v.Faults = append(v.Faults, fmt.Sprintf("it lacks %s of holds and erasures, which `backup restore --offline` would undo",
+			problem.Count(len(lacking), "record")))
 	}
 	return v, a.verifyLaterRemovals(ctx, v, m, state)
 }

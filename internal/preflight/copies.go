@@ -18,6 +18,11 @@ import (
 // Admit refuses a source that is not the archive's, or that may be a copy of it.
 // Otherwise it says why the log does not go on from the checkpoint, or returns "". The state is nil if the archive is empty.
 func Admit(ctx context.Context, source capture.Source, c *config.Config, archive *clickhouse.Archive, state *clickhouse.State, now capture.Origin) (string, error) {
+	if state == nil && archive != nil {
+		if err := archive.RefuseHalfRestored(ctx); err != nil {
+			return "", err
+		}
+	}
 	if err := belongs(ctx, source, c, state, now.Source); err != nil {
 		return "", err
 	}

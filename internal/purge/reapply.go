@@ -108,7 +108,7 @@ func (p *Purger) reapplyErasure(ctx context.Context, name string) error {
 	}
 	purge := record.Erasure.Purge
 	slog.Info("applying an erasure that is newer than this copy of the archive", "record", purge.ID, "table", t.Name)
-	marks, err := p.Archive.ReopenMarks(ctx, purge.ID, clickhouse.Durable(&p.State.Checkpoint))
+	marks, err := p.Archive.OpenMarks(ctx, purge.ID, clickhouse.Durable(&p.State.Checkpoint))
 	if err != nil {
 		return err
 	}

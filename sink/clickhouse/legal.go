@@ -96,8 +96,8 @@ func extend(runs []Run, layout schema.LayoutID, at Place) []Run {
 	return append(runs, Run{Layout: layout, Place: at, Count: 1})
 }
 
-// ReopenMarks makes the marks of a purge that another copy of the archive has carried out. Finishing the purge drops them.
-func (a *Archive) ReopenMarks(ctx context.Context, id string, cut Cut) (*Marks, error) {
+// OpenMarks makes the marks of a purge with a given id, unless they are there.
+func (a *Archive) OpenMarks(ctx context.Context, id string, cut Cut) (*Marks, error) {
 	m := &Marks{Archive: a, ID: id, cut: cut}
 	return m, a.exec(ctx, "CREATE TABLE IF NOT EXISTS "+m.table()+a.onCluster+" (tag String, layout UInt32, pos UInt128)"+
 		a.engine(marksPrefix+id, "MergeTree")+"ORDER BY (tag, layout, pos) SETTINGS "+durable)

@@ -33,8 +33,7 @@ const marksPrefix = "marks_"
 
 // NewMarks makes an empty one, for the versions within a cut. Drop it.
 func (a *Archive) NewMarks(ctx context.Context, cut Cut) (*Marks, error) {
-	m := &Marks{a, fmt.Sprint(time.Now().UTC().Format("20060102T150405"), "_", strings.ToLower(rand.Text()[:6])), cut}
-	return m, a.exec(ctx, "CREATE TABLE "+m.table()+a.onCluster+" (tag String, layout UInt32, pos UInt128)"+a.engine(marksPrefix+m.ID, "MergeTree")+"ORDER BY (tag, layout, pos) SETTINGS "+durable)
+	return a.OpenMarks(ctx, fmt.Sprint(time.Now().UTC().Format("20060102T150405"), "_", strings.ToLower(rand.Text()[:6])), cut)
 }
 
 func (m *Marks) table() string { return m.stored(marksPrefix + m.ID) }
