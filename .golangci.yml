@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [pagila]
+  build-tags: [pagila, airflow]
 
 formatters:
   enable: [goimports]

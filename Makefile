@@ -7,7 +7,7 @@ SEED ?= 1
 FAULTS ?= 1002
 CORE := EveryKindOfChange|EveryTypeComesBack|GeneratedColumns|ADamagedArchive|AWriteBetween|RetiredRowsStay|KilledDuringThe|AGapStops|DeadlockVictim|ListedGrants
 
-.PHONY: help build demo test lint bench fuzz properties pagila chaos huge upgrade core dist installed
+.PHONY: help build demo test lint bench fuzz properties pagila airflow race chaos huge upgrade core dist installed
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "%-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -24,7 +24,7 @@ test: ## run the tests on real servers; PG_BIN=DIR chooses the PostgreSQL
 	go test -count=1 -p 1 -parallel 4 -timeout 18m ./...
 
 lint: $(LINT) ## run go vet and golangci-lint
-	go vet -tags pagila ./...
+	go vet -tags pagila,airflow ./...
 	$(LINT) run
 
 bench: ## time pgsilt beside its peers; BENCH=NAME for one, ARGS='-rows N -rounds N', PAGILA=DIR
@@ -45,6 +45,10 @@ properties: ## run CHECKS random schemas, and as many with random DDL, from a ne
 pagila: ## run the whole job on the Pagila sample; PAGILA=DIR holds its two SQL files
 	@scripts/need postgresql
 	PAGILA=$(abspath $(PAGILA)) go test -count=1 -tags pagila ./testenv/scenario -run Pagila
+
+airflow: ## run the whole job on Airflow's schema, under writes; AIRFLOW=DIR holds its schema.sql
+	@scripts/need postgresql
+	AIRFLOW=$(abspath $(AIRFLOW)) go test -count=1 -tags airflow ./testenv/scenario -run Airflow
 
 chaos: ## run a campaign of FAULTS faults, drawn from SEED
 	@scripts/need postgresql

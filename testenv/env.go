@@ -24,6 +24,9 @@ type Env struct {
 	More string
 	// Environ is added to pgsilt's environment.
 	Environ []string
+
+	// program is the pgsilt to run, if it is not the one under test.
+	program string
 }
 
 // New makes a pipeline on the shared servers, and runs statements in its source.

@@ -88,7 +88,7 @@ func (e *Env) start(stdout io.Writer, program string, args []string) *Process {
 	e.t.Helper()
 	path, err := binary()
 	require.NoError(e.t, err)
-	p := &Process{t: e.t, cmd: exec.Command(cmp.Or(program, path), args...), exited: make(chan struct{})}
+	p := &Process{t: e.t, cmd: exec.Command(cmp.Or(program, e.program, path), args...), exited: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = e.Dir, append(os.Environ(), e.Environ...), &p.stdout, &p.stderr
 	if stdout != nil {
 		p.cmd.Stdout = stdout
