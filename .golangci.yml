@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [pagila, airflow]
+  build-tags: [pagila, airflow, leaks]
 
 formatters:
   enable: [goimports]

@@ -5,7 +5,9 @@ CHECKS ?= 200
 BENCH ?= .
 SEED ?= 1
 FAULTS ?= 1002
-CORE := EveryKindOfChange|EveryTypeComesBack|GeneratedColumns|ADamagedArchive|AWriteBetween|RetiredRowsStay|KilledDuringThe|AGapStops|DeadlockVictim|ListedGrants
+RUN ?= .
+RACE_FAULTS ?= 150
+CORE := EveryKindOfChange|EveryTypeComesBack|GeneratedColumns|ADamagedArchive|AWriteBetween|RetiredRowsStay|KilledDuringThe|AGapStops|DeadlockVictim|ListedGrants|PeriodForeignKey|LosesItsIdentity
 
 .PHONY: help build demo test lint bench fuzz properties pagila airflow race chaos huge upgrade core dist installed
 
@@ -24,7 +26,7 @@ test: ## run the tests on real servers; PG_BIN=DIR chooses the PostgreSQL
 	go test -count=1 -p 1 -parallel 4 -timeout 18m ./...
 
 lint: $(LINT) ## run go vet and golangci-lint
-	go vet -tags pagila,airflow ./...
+	go vet -tags pagila,airflow,leaks ./...
 	$(LINT) run
 
 bench: ## time pgsilt beside its peers; BENCH=NAME for one, ARGS='-rows N -rounds N', PAGILA=DIR
@@ -53,6 +55,11 @@ airflow: ## run the whole job on Airflow's schema, under writes; AIRFLOW=DIR hol
 chaos: ## run a campaign of FAULTS faults, drawn from SEED
 	@scripts/need postgresql
 	go test -count=1 -v -parallel 3 -timeout 12h ./testenv/chaos -seed $(SEED) -faults $(FAULTS)
+
+race: ## run the scenarios that match RUN, and RACE_FAULTS faults, with the race detector and a check for leaked goroutines
+	@scripts/need postgresql pgbouncer partman chromium zookeeper gcc
+	go test -race -count=1 -parallel 2 -timeout 2h ./testenv/scenario -run '$(RUN)'
+	go test -race -count=1 -parallel 3 -timeout 2h ./testenv/chaos -seed $(SEED) -faults $(RACE_FAULTS)
 
 huge: ## pass transactions of 10 million rows to a slow archive
 	@scripts/need postgresql

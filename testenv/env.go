@@ -25,6 +25,8 @@ type Env struct {
 	// Environ is added to pgsilt's environment.
 	Environ []string
 
+	// database is the archive's, in ClickHouse.
+	database string
 	// program is the pgsilt to run, if it is not the one under test.
 	program string
 }
@@ -50,7 +52,7 @@ func On(source *Database, statements ...string) *Env {
 // Between makes a pipeline on a given ClickHouse.
 func Between(source *Database, server embedded.Access) *Env {
 	// The budget is generous, as tests share the machine. Those about it set their own.
-	e := &Env{Database: source, Dir: filepath.Join(scratch, source.Name), ClickHouse: server, Source: source.URL, LockBudget: "5s"}
+	e := &Env{Database: source, Dir: filepath.Join(scratch, source.Name), ClickHouse: server, Source: source.URL, LockBudget: "5s", database: source.Name}
 	e.Archive = fmt.Sprintf("clickhouse://pgsilt:%s@127.0.0.1:%d/%s", server.Password, server.NativePort, e.Name)
 	require.NoError(e.t, os.Mkdir(e.Dir, 0o700))
 	return e
@@ -61,6 +63,17 @@ func (e *Env) Second() *Env {
 	source := *e.Database
 	source.Name += "_second"
 	return On(&source)
+}
+
+// Elsewhere is the same pipeline with a folder of its own, and another database on the same ClickHouse. Configure it.
+func (e *Env) Elsewhere() *Env {
+	e.t.Helper()
+	other := *e
+	other.database = fmt.Sprint(e.Name, "_", names.Add(1))
+	other.Dir = filepath.Join(scratch, other.database)
+	other.Archive = strings.Replace(e.Archive, "/"+e.database, "/"+other.database, 1)
+	require.NoError(e.t, os.Mkdir(other.Dir, 0o700))
+	return &other
 }
 
 // Configure writes the config, with the given entries of `tables`, each in flow style or as a name.
@@ -81,7 +94,7 @@ func (e *Env) ConfigureWith(more string, tables ...string) *Env {
 }
 
 // Store is the ClickHouse database that holds the archive's storage tables.
-func (e *Env) Store() string { return e.Name + "__" + e.Name }
+func (e *Env) Store() string { return e.database + "__" + e.Name }
 
 // Age writes the first storage table's rows again, as if they had been committed two hours earlier.
 func (e *Env) Age() {
@@ -94,14 +107,14 @@ func (e *Env) Age() {
 
 // DropArchive deletes the archive.
 func (e *Env) DropArchive() {
-	for _, database := range []string{e.Name, e.Store()} {
+	for _, database := range []string{e.database, e.Store()} {
 		_, err := e.post("default", "DROP DATABASE IF EXISTS "+database+" SYNC")
 		require.NoError(e.t, err)
 	}
 }
 
 // TryRead runs SQL on ClickHouse over plain HTTP, with none of pgsilt's code, and returns TSV.
-func (e *Env) TryRead(sql string) (string, error) { return e.post(e.Name, sql) }
+func (e *Env) TryRead(sql string) (string, error) { return e.post(e.database, sql) }
 
 // Admin runs SQL on ClickHouse, outside the archive's database.
 func (e *Env) Admin(sql string) string {

@@ -102,7 +102,13 @@ func (e *Env) start(stdout io.Writer, program string, args []string) *Process {
 		close(p.exited)
 	}()
 	e.t.Cleanup(func() {
-		if result := p.Kill(); e.t.Failed() && time.Since(began.Add(p.took)) < 3*time.Minute {
+		result := p.Kill()
+		for _, finding := range []string{"WARNING: DATA RACE", "LEAKED:"} {
+			if _, report, found := strings.Cut(result.Stderr, finding); found {
+				e.t.Errorf("pgsilt %s: %s%.8000s", strings.Join(args, " "), finding, report)
+			}
+		}
+		if e.t.Failed() && time.Since(began.Add(p.took)) < 3*time.Minute {
 			e.t.Logf("pgsilt %s: exit %d\n%s", strings.Join(args, " "), result.Code, result.Text()[max(len(result.Text())-20_000, 0):])
 		}
 	})

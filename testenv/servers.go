@@ -39,13 +39,18 @@ var (
 	binary = sync.OnceValues(build)
 )
 
-// build makes the binary under test, with the race detector if the tests have it. $PGSILT_BINARY names another instead.
+// build makes the binary under test, with the race detector and a check for leaked goroutines if the tests have the first.
+// $PGSILT_BINARY names another instead.
 func build() (string, error) {
 	path := filepath.Join(scratch, "pgsilt")
 	if other := os.Getenv("PGSILT_BINARY"); other != "" {
 		return path, os.Symlink(other, path)
 	}
-	output, err := exec.Command("go", "build", fmt.Sprint("-race=", Race), "-o", path, "github.com/pgsilt/pgsilt/cmd/pgsilt").CombinedOutput()
+	args := []string{"build", "-o", path}
+	if Race {
+		args = append(args, "-race", "-tags", "leaks")
+	}
+	output, err := exec.Command("go", append(args, "github.com/pgsilt/pgsilt/cmd/pgsilt")...).CombinedOutput()
 	if err != nil {
 		return "", errors.Join(err, errors.New(string(output)))
 	}

@@ -34,6 +34,9 @@ const (
 // errFound means that the command ran, and has reported a difference or something held back.
 var errFound = errors.New("found")
 
+// beforeExit is for leaks.go.
+var beforeExit = func() {}
+
 func main() {
 	embedded.Main()
 	// The heap is mostly large buffers without pointers, so collecting often is cheap.
@@ -44,6 +47,7 @@ func main() {
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once, which is safe too
 	status := execute(ctx)
 	runtime.KeepAlive(ballast)
+	beforeExit()
 	os.Exit(status)
 }
 

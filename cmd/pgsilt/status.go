@@ -144,5 +144,8 @@ func printTables(w io.Writer, tables []app.TableStatus) {
 	table(w, "TABLE\tSTATE\tSEGMENTS\tRETIRED\tUNPROVEN\tLAST PROOF\tNEXT EXPIRY", rows)
 	for _, t := range tables {
 		lines(w, "trouble: ", t.Troubles)
+		if len(t.Views) > 0 {
+			fmt.Fprintf(w, "note: %s has a long name, so these views are shortened: %s\n", t.Name, strings.Join(t.Views, ", "))
+		}
 	}
 }

@@ -164,7 +164,11 @@ func (j *Job) carry(ctx context.Context, old, m *Manifest, s clickhouse.Stored, 
 	same := allSound && count <= old.Counts[s.Name] && !slices.ContainsFunc(purges, func(p clickhouse.Purge) bool {
 		return p.Kind != clickhouse.Clearing || p.Last.Point().Compare(old.Checkpoint.Durable.End()) >= 0
 	})
-	m.Counts[s.Name] = count
+	voided, err := j.Archive.Extent(ctx, s, clickhouse.Increment{From: m.Cut(), To: old.Cut()}) // a pair-off can be taken back
+	if err != nil {
+		return err
+	}
+	m.Counts[s.Name] = count - voided
 	for round := range old.Rounds {
 		piece := sound[round]
 		rows := piece.Rows

@@ -17,8 +17,8 @@ import (
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
 
-// Format is the version of the storage format. Every checkpoint carries it.
-const Format = 1
+// Format is the version of the storage format. Every checkpoint carries it. Format 1 is read as it is.
+const Format = 2
 
 const (
 	stateTable   = "state"
@@ -71,7 +71,7 @@ func (a *Archive) Load(ctx context.Context, previous *State) (*State, error) {
 		return previous, nil
 	}
 	format, marks, version, catalog := rows[0][0], rows[0][1], rows[0][2], rows[0][3]
-	if format != strconv.Itoa(Format) {
+	if number, _ := strconv.Atoi(format); number < 1 || number > Format {
 		return nil, problem.New(fmt.Sprintf("the archive has format %s, and this pgsilt knows up to %d", format, Format), "upgrade pgsilt")
 	}
 	state := &State{}

@@ -69,6 +69,7 @@ func (r *rig) faults(losesSlot bool) (all []fault) {
 				}})
 		}
 	}
+	all = append(all, r.mistakes()...)
 	if losesSlot {
 		all = append(all, slices.Repeat([]fault{{target: postgres, name: "loses the slot", exclusive: true, inject: func(int) func() {
 			r.insist(`SELECT count(pg_drop_replication_slot(slot_name))::text FROM (

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -23,12 +24,14 @@ type layout struct {
 	relay string
 	// runs has the arguments of each process that is kept running.
 	runs [][]string
+	// application is further tables, which are only mirrored.
+	application testenv.Application
 }
 
 var layouts = []layout{
-	{"direct", "", [][]string{{"run"}, {"run"}}},
-	{"embedded relay", "embedded", [][]string{{"run"}}},
-	{"outside relay", "outside", [][]string{{"run", "--role", "capture"}, {"run", "--role", "apply"}, {"run"}}},
+	{"direct", "", [][]string{{"run"}, {"run"}}, 20},
+	{"embedded relay", "embedded", [][]string{{"run"}}, 0},
+	{"outside relay", "outside", [][]string{{"run", "--role", "capture"}, {"run", "--role", "apply"}, {"run"}}, 0},
 }
 
 // rig is servers and processes of one layout's own. pgsilt reaches each server through a proxy, and the test reaches them directly.
@@ -42,6 +45,8 @@ type rig struct {
 	nats      *testenv.NATS
 	proxies   map[string]*testenv.Proxy
 	disks     map[string]*disk
+	// staging is the pipeline's config, pointed at the latest copy of the source.
+	staging *testenv.Env
 
 	mu   sync.Mutex
 	runs []*testenv.Process
@@ -94,6 +99,9 @@ func newRig(t *testing.T, layout layout) *rig {
 	return r
 }
 
+// tables is the config's list of them.
+func (r *rig) tables() []string { return slices.Concat(policies, r.layout.application.Tables()) }
+
 func (r *rig) note(format string, args ...any) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -114,7 +122,7 @@ func (r *rig) revive() {
 	})
 	for i, p := range r.runs {
 		if p != nil && p.Exited() {
-			require.NotContains(r.t, p.Log(), "goroutine ", "pgsilt panicked")
+			require.NotContains(r.t, p.Log(), "\ngoroutine ", "pgsilt panicked")
 		}
 		if p == nil || p.Exited() {
 			r.runs[i] = r.Start(r.layout.runs[i]...)

@@ -21,6 +21,7 @@ type work struct {
 	*rig
 	random *rand.Rand
 	record record
+	others []testenv.Writer
 	// today is the writer's day. It goes by in a few seconds.
 	today atomic.Int64
 
@@ -29,14 +30,15 @@ type work struct {
 
 func newWork(r *rig, random *rand.Rand) *work {
 	w := &work{rig: r, random: random, record: record{rows: map[string]map[string]int{}}}
-	r.Exec(tables, w.partition(0)[0])
+	r.Exec(tables, w.partition(0)[0], r.layout.application.Schema())
+	w.others = r.layout.application.Writers()
 	for _, table := range recorded {
 		w.record.rows[table] = map[string]int{}
 	}
 	for row := range strings.SplitSeq(r.Value("SELECT "+inPostgres+" FROM accounts"), "\n") {
 		w.record.rows["accounts"][row]++
 	}
-	r.Configure(policies...)
+	r.Configure(r.tables()...)
 	r.revive() // the first copy meets the first faults
 	return w
 }
@@ -44,7 +46,9 @@ func newWork(r *rig, random *rand.Rand) *work {
 func (w *work) start() (stop func()) {
 	ctx, cancel := context.WithCancel(w.t.Context())
 	var group sync.WaitGroup
+	random := rand.New(rand.NewPCG(w.random.Uint64(), 0))
 	group.Go(func() { w.write(ctx) })
+	group.Go(func() { w.writeOthers(ctx, random) })
 	group.Go(func() { w.retain(ctx) })
 	group.Go(func() { w.read(ctx) })
 	stop = func() { cancel(); group.Wait() }
@@ -168,6 +172,8 @@ func (w *work) check(lostSlot bool) {
 		require.Equal(t, want, w.Value("SELECT "+inPostgres+` COLLATE "C" FROM given_back ORDER BY 1`), "restore gives all of %s back", table)
 		w.Exec("DROP TABLE given_back")
 	}
+	w.checkOthers()
+	w.checkBackup()
 	gaps := testenv.Report[app.Status](w.Env, "status").Gaps
 	if !lostSlot {
 		require.Empty(t, gaps[w.gaps:], "no fault of this round may cause a gap")

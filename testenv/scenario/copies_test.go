@@ -129,8 +129,15 @@ func TestRetiredRowsOutlastTheAdoptionOfACopy(t *testing.T) {
 				require.Equal(t, twin.Tuples("SELECT * FROM "+table+" WHERE id < 3"), staging.Tuples("TABLE "+table+"_then"), table)
 			}
 
+			vault := t.TempDir()
+			staging.Must("backup", "--to", vault)
+
 			says(t, e.Expect(1, "run", "--once"), "--adopt-source")
 			e.Must(adopt...)
+			e.Must("backup", "--to", vault)
+			e.Must("backup", "--to", vault)
+			e.DropArchive()
+			e.Must("backup", "restore", "--from", vault)
 			twin.Check(everyTable...)
 			for _, table := range everyTable {
 				e.Must("audit", table)

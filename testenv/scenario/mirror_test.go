@@ -130,8 +130,8 @@ func TestANewerFormatIsRefused(t *testing.T) {
 	t.Parallel()
 	e := testenv.New(t, ev).Configure("ev")
 	e.Sync()
-	e.Admin("ALTER TABLE " + e.Store() + ".state UPDATE format = 2 WHERE true")
-	says(t, e.Expect(1, "run", "--once"), "the archive has format 2", "upgrade pgsilt")
+	e.Admin("ALTER TABLE " + e.Store() + ".state UPDATE format = 3 WHERE true")
+	says(t, e.Expect(1, "run", "--once"), "the archive has format 3", "upgrade pgsilt")
 }
 
 func TestTeardownLeavesOnlyTheArchive(t *testing.T) {
