@@ -71,7 +71,7 @@ upgrade: ## upgrade to, and fail over on, the PostgreSQL whose programs are in P
 	PG_NEW_BIN=$(PG_NEW_BIN) go test -count=1 -parallel 3 ./testenv/scenario -run Upgrade
 	PG_BIN=$(PG_NEW_BIN) go test -count=1 -parallel 3 ./testenv/scenario -run Promoted
 
-core: ## run the tests of the six promises; PG_BIN=DIR chooses the PostgreSQL
+core: ## run the tests of the seven promises; PG_BIN=DIR chooses the PostgreSQL
 	@scripts/need postgresql
 	go test -count=1 -parallel 4 ./testenv/scenario -run '$(CORE)'
 
