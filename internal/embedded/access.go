@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,7 +13,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 )
 
 // AccessFile is the file in the data folder that holds an Access.
@@ -118,60 +116,4 @@ func freePorts(n int) ([]int, error) {
 		}
 	}
 	return nil, errors.New("no free port between 20000 and 32000")
-}
-
-// The query that launches the engine logs in as `default` with no password, so
-// that user may do nothing but start the listeners and idle.
-const usersXML = `<clickhouse>
-  <profiles>
-    <default/>
-    <reader>
-      <readonly>2</readonly>
-      <max_memory_usage>4000000000</max_memory_usage>
-      <max_execution_time>600</max_execution_time>
-      <constraints>
-        <max_memory_usage><min>1</min><max>4000000000</max></max_memory_usage>
-        <max_execution_time><min>1</min><max>600</max></max_execution_time>
-      </constraints>
-    </reader>
-  </profiles>
-  <users>
-    <default>
-      <password/><profile>default</profile><networks><ip>127.0.0.1</ip><ip>::1</ip></networks>
-      <grants><query>GRANT SYSTEM LISTEN ON *.*</query><query>GRANT SELECT ON system.numbers</query></grants>
-    </default>
-    <pgsilt>
-      <password_sha256_hex>%x</password_sha256_hex><profile>default</profile><networks><ip>127.0.0.1</ip></networks>
-    </pgsilt>
-%s  </users>
-  <roles>%s</roles>
-</clickhouse>
-`
-
-// A reader sees only the views, which read the storage for it.
-const readerXML = `    <%s>
-      <password_sha256_hex>%x</password_sha256_hex><profile>reader</profile><networks><ip>127.0.0.1</ip></networks>
-      <grants><query>GRANT SELECT ON ` + Database + `.*</query><query>GRANT SELECT ON ` + Database + `__%s.view_*</query>
-        <query>GRANT CREATE TEMPORARY TABLE ON *.*</query>%s</grants>
-    </%[1]s>
-`
-
-const configXML = `<clickhouse>
-  <users_config>users.xml</users_config>
-  <timezone>UTC</timezone>
-  <merge_tree><auto_statistics_types/></merge_tree>
-</clickhouse>
-`
-
-func writeSettings(dir string, access Access, pipeline string) error {
-	readers, roles := fmt.Sprintf(readerXML, "reader", sha256.Sum256([]byte(access.ReaderPassword)), pipeline, ""), ""
-	for role, password := range access.Roles {
-		readers += fmt.Sprintf(readerXML, role, sha256.Sum256([]byte(password)), pipeline, "<query>GRANT `"+role+"`</query>")
-		roles += "<" + role + "/>"
-	}
-	users := fmt.Sprintf(usersXML, sha256.Sum256([]byte(access.Password)), readers, roles)
-	return errors.Join(
-		writeFile(filepath.Join(dir, "users.xml"), strings.NewReader(users)),
-		writeFile(filepath.Join(dir, "config.xml"), strings.NewReader(configXML)),
-	)
 }

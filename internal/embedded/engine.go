@@ -55,6 +55,10 @@ func serve(dir, library string) error {
 	purego.RegisterLibFunc(&errorOf, handle, "chdb_result_error")
 
 	home := filepath.Join(dir, engineFolder)
+	confining, err := confine(home)
+	if err != nil {
+		return err
+	}
 	var argv []*byte
 	for _, arg := range []string{
 		"clickhouse",
@@ -66,7 +70,7 @@ func serve(dir, library string) error {
 		"--listen_host=127.0.0.1",
 		fmt.Sprint("--tcp_port=", access.NativePort),
 		fmt.Sprint("--http_port=", access.HTTPPort),
-		"--query=SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP; " +
+		"--query=" + confining + "; SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP; " +
 			"SELECT sum(sleepEachRow(3)) FROM system.numbers SETTINGS max_block_size = 1",
 	} {
 		argv = append(argv, &append([]byte(arg), 0)[0])

@@ -12,7 +12,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -32,8 +31,9 @@ const (
 	pollEvery    = 5 * time.Millisecond
 )
 
-// Server is one user's hold on the engine.
+// Server is one user's hold on the engine. It is safe for concurrent use.
 type Server struct {
+	// Access does not change after Start.
 	Access
 	dir     string
 	readers Readers
@@ -59,7 +59,8 @@ func Start(ctx context.Context, dir string, readers Readers) (*Server, error) {
 	if _, err := s.hold.TryRLockContext(ctx, pollEvery); err != nil {
 		return nil, err
 	}
-	if err := s.Ensure(ctx); err != nil {
+	s.Access, err = s.ensure(ctx)
+	if err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -68,39 +69,46 @@ func Start(ctx context.Context, dir string, readers Readers) (*Server, error) {
 
 // Ensure launches the engine unless it is running.
 func (s *Server) Ensure(ctx context.Context) error {
-	starting := flock.New(filepath.Join(s.dir, startLock))
-	if _, err := starting.TryLockContext(ctx, pollEvery); err != nil {
-		return err
-	}
-	defer starting.Close()
-	var err error
-	if s.Access, err = loadAccess(s.dir); err != nil {
-		return err
-	}
-	if !s.free(engineLock) {
-		return s.awaitPorts(ctx, func() bool { return s.free(engineLock) })
-	}
-	return s.launch(ctx)
+	_, err := s.ensure(ctx)
+	return err
 }
 
-func (s *Server) launch(ctx context.Context) error {
-	for _, port := range []int{s.NativePort, s.HTTPPort} {
+// ensure is Ensure, and returns how to reach the engine.
+func (s *Server) ensure(ctx context.Context) (Access, error) {
+	starting := flock.New(filepath.Join(s.dir, startLock))
+	if _, err := starting.TryLockContext(ctx, pollEvery); err != nil {
+		return Access{}, err
+	}
+	defer starting.Close()
+	access, err := loadAccess(s.dir)
+	if err != nil {
+		return Access{}, err
+	}
+	if !s.free(engineLock) {
+		return access, s.awaitPorts(ctx, access, func() bool { return s.free(engineLock) })
+	}
+	if err := access.enrol(s.dir, s.readers.Roles); err != nil {
+		return Access{}, err
+	}
+	return access, s.launch(ctx, access)
+}
+
+func (s *Server) launch(ctx context.Context, access Access) error {
+	for _, port := range []int{access.NativePort, access.HTTPPort} {
 		if listening(address(port)) {
 			return fmt.Errorf("another program has the embedded ClickHouse's port %d; stop it, or change the port in %s",
 				port, filepath.Join(s.dir, AccessFile))
 		}
 	}
-	if err := s.enrol(s.dir, s.readers.Roles); err != nil {
-		return err
-	}
 	library, err := Library(ctx)
 	if err != nil {
 		return err
 	}
-	home := filepath.Join(s.dir, engineFolder)
-	// The engine offers its working folder as the database `default`.
-	empty := filepath.Join(home, "empty")
-	if err := errors.Join(writeSettings(home, s.Access, s.readers.Pipeline), os.MkdirAll(empty, 0o700)); err != nil {
+	pipelines, err := claimedPipelines(s.dir)
+	if err != nil {
+		return err
+	}
+	if err := writeSettings(filepath.Join(s.dir, engineFolder), access, append(pipelines, s.readers.Pipeline)); err != nil {
 		return err
 	}
 	self, err := os.Executable()
@@ -120,7 +128,7 @@ func (s *Server) launch(ctx context.Context) error {
 	}
 	defer terminal.Close()
 	engine := exec.Command(self, engineArg, s.dir, library)
-	engine.Dir, engine.Stdin, engine.Stderr, engine.Env = empty, terminal, log, []string{"TZ=UTC"}
+	engine.Stdin, engine.Stderr, engine.Env = terminal, log, []string{"TZ=UTC"}
 	engine.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C is for the user, not the engine
 	if err := engine.Start(); err != nil {
 		return err
@@ -130,11 +138,11 @@ func (s *Server) launch(ctx context.Context) error {
 		_ = engine.Wait() // its log has the cause
 		exited()
 	}()
-	return s.awaitPorts(ctx, func() bool { return running.Err() != nil })
+	return s.awaitPorts(ctx, access, func() bool { return running.Err() != nil })
 }
 
-func (s *Server) awaitPorts(ctx context.Context, dead func() bool) error {
-	for !listening(address(s.HTTPPort)) { // the later of the two to open
+func (s *Server) awaitPorts(ctx context.Context, access Access, dead func() bool) error {
+	for !listening(address(access.HTTPPort)) { // the later of the two to open
 		if dead() {
 			log, _ := os.ReadFile(s.logPath())
 			return fmt.Errorf("the embedded ClickHouse stopped: %s", cmp.Or(string(bytes.TrimSpace(log[:min(len(log), 2000)])), "it was killed, or its disk is full"))
