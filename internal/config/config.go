@@ -26,6 +26,8 @@ const maxSize = 4 << 20
 
 // Config is a checked configuration, with its defaults filled in.
 type Config struct {
+	// Path is the file that it was read from.
+	Path    string
 	Source  string
 	Archive string // empty: the embedded ClickHouse
 	// RemovalSource, if set, is the same database as a role that owns the tables.
@@ -128,7 +130,12 @@ func Load(path string) (*Config, error) {
 	if len(content) > maxSize {
 		return nil, problem.Usage(path+" is larger than 4 MB", "list whole schemas as schema.*")
 	}
-	return Parse(path, content)
+	c, err := Parse(path, content)
+	if err != nil {
+		return nil, err
+	}
+	c.Path = path
+	return c, nil
 }
 
 var pipelineName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,39}$`)
