@@ -24,7 +24,8 @@ func (c *cli) export() *cobra.Command {
 		if err := refuseEmpty(cmd, "partition", "where", "as-of"); err != nil {
 			return err
 		}
-		if request.Table = args[0]; request.To == "" {
+		request.Table = args[0]
+		if request.To == "" {
 			return problem.Usage("--to is missing", "name a folder, or s3://bucket/prefix")
 		}
 		e, err := a.Export(ctx, request)

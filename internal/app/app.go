@@ -95,6 +95,9 @@ func (a *App) openArchive(ctx context.Context, create bool) error {
 	if a.archive, err = clickhouse.Open(ctx, url, a.Config); err != nil && a.engine != nil && ctx.Err() == nil {
 		return fmt.Errorf("the embedded ClickHouse in %s does not answer (%w); see whether its process is stopped", a.Config.DataDir, cmp.Or(errors.Unwrap(err), err))
 	}
+	if err == nil && a.engine != nil {
+		a.renewForReaders(ctx)
+	}
 	return err
 }
 
@@ -129,6 +132,9 @@ func (a *App) Survey(ctx context.Context) (*preflight.Report, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := a.checkArchiveGrants(ctx, report); err != nil {
+		return nil, err
+	}
 	if err := report.Partman(ctx, a.db, tables); err != nil {
 		return nil, err
 	}
@@ -151,7 +157,10 @@ func (a *App) archived(ctx context.Context) (state *clickhouse.State, err error)
 	if err == nil && state == nil {
 		err = clickhouse.ErrEmpty
 	}
-	return state, err
+	if err != nil {
+		return nil, err
+	}
+	return state, a.checkClaim(ctx, state)
 }
 
 // describe returns all the tables that the config names.

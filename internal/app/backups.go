@@ -143,6 +143,9 @@ func (a *App) RestoreBackup(ctx context.Context, place string) (*backup.Result, 
 		if err := (&purge.Purger{Archive: a.archive, State: state}).Reapply(ctx); err != nil {
 			return err
 		}
+		if err := a.claimArchive(); err != nil {
+			return err
+		}
 		if takesOver {
 			return a.noteBackup(ctx, from, m.Made)
 		}

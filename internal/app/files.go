@@ -60,7 +60,11 @@ func (a *App) Export(ctx context.Context, request ExportRequest) (*Exported, err
 	if err != nil {
 		return nil, err
 	}
-	switch err = export.Write(ctx, a.archive, a.archive.Viewed(t, f.Cut(at), request.AsOf != "", segments, request.Where), to, &e.Manifest); {
+	rows, err := a.archive.Viewed(ctx, t, f.Cut(at), request.AsOf != "", segments, request.Where)
+	if err != nil {
+		return nil, clickhouse.BadFilter(err, t)
+	}
+	switch err = export.Write(ctx, a.archive, rows, to, &e.Manifest); {
 	case errors.Is(err, export.ErrExists):
 		return nil, problem.Usage(to.String()+" has an export already", "name an empty folder or prefix")
 	case err != nil && request.Where != "":

@@ -129,7 +129,7 @@ func (a *App) awaitSource(ctx context.Context, role Role) (stop func(), err erro
 			return stop, err
 		}
 		if role != Capture {
-			if _, err := a.startEngine(ctx, false); err != nil {
+			if err := a.openArchive(ctx, false); err != nil && a.Config.Archive == "" {
 				slog.Error("cannot start the embedded ClickHouse", "cause", err)
 			}
 		}

@@ -46,7 +46,10 @@ func (a *App) ready(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return a.openArchive(ctx, true)
+	if err := a.openArchive(ctx, true); err != nil {
+		return err
+	}
+	return a.claimArchive()
 }
 
 func (a *App) options(forever bool) pipeline.Options {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -50,6 +51,10 @@ func (j *job) descend(ctx context.Context, tag clickhouse.Tag, tables []*schema.
 // begin marks the rows that satisfy a condition, and returns the tables that descend starts from. A child may have outlived
 // its parent in the archive. It is marked if the condition can be told from the parent's key, and else goes under unknown.
 func (j *job) begin(ctx context.Context, tag, unknown clickhouse.Tag, t *schema.Table, where string) ([]*schema.Table, error) {
+	where, err := j.ExactCondition(ctx, t, where)
+	if err != nil {
+		return nil, err
+	}
 	tables, err := []*schema.Table{t}, j.Match(ctx, tag, t, where)
 	for _, l := range j.Links {
 		if err != nil || l.Parent != t || len(t.Layouts) == 0 || len(l.Child.Layouts) == 0 {
@@ -85,8 +90,12 @@ func (j *job) spare(ctx context.Context) error {
 				return refusal(fmt.Sprintf("its column %s is now %s", schema.Typed(name), schema.Typed(t.ViewName(id))))
 			}
 		}
-		if _, err = j.freeze(ctx, hold); clickhouse.Rejected(err) {
+		_, err = j.freeze(ctx, hold)
+		if clickhouse.Rejected(err) {
 			return refusal(clickhouse.Cause(err))
+		}
+		if inexact, is := errors.AsType[*problem.Problem](err); is {
+			return refusal(inexact.Cause + " (" + inexact.Fix + ")")
 		}
 	}
 	return err
@@ -109,7 +118,10 @@ func (p *Purger) Hold(ctx context.Context, hold clickhouse.Hold) (counts map[str
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = cmp.Or(err, marks.Drop(ctx)) }()
+	defer func() {
+		dropped := marks.Drop(ctx)
+		err = cmp.Or(err, dropped)
+	}()
 	tables, err := (&job{Purger: p, Marks: marks}).freeze(ctx, hold)
 	if err != nil {
 		return nil, clickhouse.BadFilter(err, p.State.Catalog.Table(hold.Table))
@@ -145,6 +157,9 @@ func (j *job) condemn(ctx context.Context, t *schema.Table) error {
 
 // Erase takes the rows that satisfy a condition in any version, with their children.
 func (p *Purger) Erase(ctx context.Context, t *schema.Table, where, reason string) ([]Outcome, error) {
+	if err := p.Archive.CheckErasing(ctx); err != nil {
+		return nil, err
+	}
 	record := clickhouse.Purge{Kind: clickhouse.Erasure, Condition: fmt.Sprintf("%x", sha256.Sum256([]byte(where))), Reason: reason}
 	return p.run(ctx, record, func(j *job) ([]*schema.Table, error) {
 		tables, err := j.begin(ctx, matched, orphaned, t, where)
@@ -196,10 +211,13 @@ func (p *Purger) Expire(ctx context.Context, t *schema.Table, before time.Time) 
 				partly = append(partly, id)
 			}
 		}
-		if len(partly) > 0 {
-			err = cmp.Or(j.Retired(ctx, matched, t, partly, before.UnixMicro()), j.condemn(ctx, t))
+		if len(partly) == 0 {
+			return []*schema.Table{t}, nil
 		}
-		return []*schema.Table{t}, err
+		if err := j.Retired(ctx, matched, t, partly, before.UnixMicro()); err != nil {
+			return nil, err
+		}
+		return []*schema.Table{t}, j.condemn(ctx, t)
 	})
 }
 

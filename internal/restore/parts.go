@@ -107,6 +107,12 @@ func (p *planner) add(ctx context.Context, t *schema.Table, filter string) error
 	for _, part := range parts {
 		part.From, part.Into = part.Segment.Name.String(), j.into.String()
 		part.selection = p.selection(t, part, filter)
+		if first && filter != "" { // it is the user's
+			part.selection.Filter, err = p.Archive.ExactFilter(ctx, part.selection)
+			if err != nil {
+				return clickhouse.BadFilter(err, t)
+			}
+		}
 		if part.kept != nil { // of several rows that had one key, only the latest can have it again
 			part.kept.Latest = p.request.Into == ""
 		}

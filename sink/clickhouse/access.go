@@ -21,9 +21,11 @@ func (a *Archive) readersOnly(t *schema.Table, sql string) string {
 	holders := func(column, of string) string {
 		return "SELECT " + column + " FROM system.role_grants WHERE granted_role_name IN (" + of + ")"
 	}
-	return fmt.Sprintf("SELECT * FROM (%s) WHERE (SELECT throwIf(currentUser() != %s AND currentUser() NOT IN (%s OR granted_role_name IN (%s)), %s)) = 0",
+	guarded := fmt.Sprintf("SELECT * FROM (%s) WHERE (SELECT throwIf(currentUser() != %s AND "+
+		"currentUser() NOT IN (%s OR granted_role_name IN (%s)), %s)) = 0",
 		sql, literal(a.user()), holders("ifNull(user_name, '')", roles), holders("ifNull(role_name, '')", roles),
 		literal(fmt.Sprintf("only the role %s may read %s", strings.Join(t.Readers, " or "), t.Name)))
+	return settled(guarded, a.viewSettings)
 }
 
 // CheckReaders refuses a user who could not see which users have a role.

@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 	"time"
 
@@ -27,6 +26,7 @@ const (
 	codeUnknownTable    = 60
 	codeUnknownDatabase = 81
 	codeReadOnly        = 164
+	codeNotInQuorum     = 289
 	codeThrowIf         = 395
 	codeConstraint      = 452
 	codeAccessDenied    = 497
@@ -47,15 +47,8 @@ type Archive struct {
 	// cluster is "" for one server. onCluster is the clause that sends a statement to the other replicas, if there are any.
 	cluster, onCluster string
 	storage            config.Storage
-}
-
-var pinned = map[string]string{
-	// An acknowledged insert is on disk, whole, even if it repeats an earlier one.
-	"async_insert": "0", "insert_deduplicate": "0", "optimize_on_insert": "0",
-	// A read sees the present and is not cut short.
-	"select_sequential_consistency": "1", "use_query_cache": "0", "max_execution_time": "0", "read_overflow_mode": "throw", "result_overflow_mode": "throw",
-	"max_query_size": "268435456", "max_ast_elements": "10000000", "max_expanded_ast_elements": "10000000",
-	"log_queries_cut_to_length": "2000",
+	// viewSettings is what each view sets for itself.
+	viewSettings map[string]string
 }
 
 // Open connects to the server at url. It creates nothing.
@@ -65,27 +58,38 @@ func Open(ctx context.Context, url string, c *config.Config) (*Archive, error) {
 		return nil, err
 	}
 	a := &Archive{options: options, database: cmp.Or(options.Auth.Database, "default"), cluster: c.Cluster, storage: c.Storage}
-	a.store = a.database + "__" + c.Name
-	outside := *options
-	outside.Auth.Database = "" // it may not exist yet
-	settings := maps.Clone(pinned)
-	if a.cluster != "" {
-		maps.Copy(settings, quorum)
-	}
+	a.store = storeOf(a.database, c.Name)
 	for _, address := range options.Addr { // it stays with the first that answers
-		if outside.Addr = []string{address}; a.t == nil {
-			a.t, err = dial(ctx, &outside, settings)
-			a.address = address
+		a.address = address
+		a.t, err = a.connect(ctx)
+		if err == nil {
+			break
 		}
 	}
 	if err != nil {
 		return nil, explain(options, err)
 	}
-	if err := a.joinCluster(ctx); err != nil {
+	a.viewSettings, err = knownSemantics(ctx, a.t)
+	if err == nil {
+		err = a.joinCluster(ctx)
+	}
+	if err != nil {
 		a.Close()
 		return nil, err
 	}
 	return a, nil
+}
+
+func storeOf(database, pipeline string) string { return database + "__" + pipeline }
+
+func (a *Archive) connect(ctx context.Context) (transport, error) {
+	options := *a.options
+	options.Auth.Database = "" // it may not exist yet
+	options.Addr = []string{a.address}
+	if a.cluster != "" {
+		return connectToReplica(ctx, &options, a.stored(stateTable))
+	}
+	return connect(ctx, &options, writing, newerWriting)
 }
 
 // Close ends the connections.
@@ -129,6 +133,9 @@ func explain(options *driver.Options, err error) error {
 			"correct the user or the password in archive")
 	case codeUnknownDatabase:
 		return ErrEmpty
+	case codeConstraint, codeReadOnly:
+		return problem.New("the archive's user may not have the settings that pgsilt needs: "+text,
+			"use a user whose profile is not read-only and has no constraint on that setting")
 	case 0:
 		cause := err
 		for errors.Unwrap(cause) != nil { // an outer layer may quote the address, with its password
@@ -153,6 +160,9 @@ type serverError struct {
 func (e *serverError) Error() string { return "ClickHouse: " + e.text }
 
 func plain(err error) error {
+	if Rejected(err) {
+		return err
+	}
 	if code, text := exception(err); code != 0 {
 		return &serverError{code, text}
 	}

@@ -157,7 +157,7 @@ func (a *Archive) Images(ctx context.Context, t *schema.Table, layout *schema.La
 }
 
 // spill lets a sort of any size finish.
-const spill = " SETTINGS max_bytes_before_external_sort = 600000000, max_bytes_ratio_before_external_sort = 0, join_use_nulls = 0"
+const spill = " SETTINGS max_bytes_before_external_sort = 600000000, max_bytes_ratio_before_external_sort = 0"
 
 func (a *Archive) scanImages(ctx context.Context, block *codec.Block, sql string, each func(*Image) error) error {
 	var (

@@ -6,24 +6,84 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
+	"time"
+
+	"github.com/ClickHouse/ch-go/proto"
+	driver "github.com/ClickHouse/clickhouse-go/v2"
 
 	"github.com/pgsilt/pgsilt/internal/problem"
 )
 
 // On a cluster every table is replicated, and an insert returns once most replicas have it. A checkpoint is
 // written only after that, so all that it makes count, and so all that a proof reads, is with the quorum.
-// A process stays with one replica, which it brings up to date whenever it reads another's checkpoint.
+//
+// select_sequential_consistency holds only for a table whose quorum inserts are not parallel. Checkpoints are written
+// so, and a read therefore gets the last one that the quorum has, and none that it lacks. Rows have several writers at
+// once, so their inserts are parallel. A process stays with one replica, and has it fetch them after it reads a checkpoint.
 
-// quorum is what a cluster adds to the pinned settings.
+// quorumLimit is how long a write waits for the quorum, and a read for its replica to join it.
+const quorumLimit = time.Minute
+
+// quorum is what a cluster adds to the settings for writing.
 var quorum = map[string]string{
-	"insert_quorum": "auto", "insert_quorum_parallel": "1", "insert_quorum_timeout": "60000",
-	"distributed_ddl_output_mode": "none_only_active", "allow_nondeterministic_mutations": "1",
+	"insert_quorum":                    "auto",
+	"insert_quorum_timeout":            fmt.Sprint(quorumLimit.Milliseconds()),
+	"distributed_ddl_output_mode":      "none_only_active",
+	"allow_nondeterministic_mutations": "1",
+}
+
+// replica is the transport to one server of a cluster.
+type replica struct {
+	transport
+	// serial writes to the table of checkpoints.
+	serial      transport
+	checkpoints string
+}
+
+func connectToReplica(ctx context.Context, options *driver.Options, checkpoints string) (transport, error) {
+	parallel, err := connect(ctx, options, merged(writing, quorum, map[string]string{"insert_quorum_parallel": "1"}), newerWriting)
+	if err != nil {
+		return nil, err
+	}
+	serial, err := connect(ctx, options, merged(writing, quorum, map[string]string{"insert_quorum_parallel": "0"}), newerWriting)
+	if err != nil {
+		parallel.close()
+		return nil, err
+	}
+	return replica{transport: parallel, serial: serial, checkpoints: checkpoints}, nil
+}
+
+func (r replica) close() {
+	r.transport.close()
+	r.serial.close()
+}
+
+func (r replica) insert(ctx context.Context, table string, input proto.Input) error {
+	if table == r.checkpoints {
+		return r.serial.insert(ctx, table, input)
+	}
+	return r.transport.insert(ctx, table, input)
+}
+
+// scan tries again while the replica lacks the quorum's last checkpoint. The server says so before it sends any row.
+func (r replica) scan(ctx context.Context, sql string, into proto.Result, block func() error, wanted ...proto.InputColumn) error {
+	deadline := time.Now().Add(quorumLimit)
+	for {
+		err := r.transport.scan(ctx, sql, into, block, wanted...)
+		if !hasCode(plain(err), codeNotInQuorum) || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
 }
 
 // joinCluster works out how statements reach every replica.
 func (a *Archive) joinCluster(ctx context.Context) error {
 	if a.cluster == "" {
 		return nil
+	}
+	if err := a.checkPlacementGrants(ctx); err != nil {
+		return err
 	}
 	found, err := records(ctx, a.t, 2, "SELECT toString(uniqExact(shard_num)), toString(count()) FROM system.clusters WHERE cluster = "+literal(a.cluster))
 	switch {
@@ -39,12 +99,21 @@ func (a *Archive) joinCluster(ctx context.Context) error {
 	return nil
 }
 
+// family is the name of an engine as the archive uses it.
+func (a *Archive) family(name string) string {
+	if a.cluster != "" {
+		return "Replicated" + name
+	}
+	return name
+}
+
 // engine is a table's ENGINE clause.
 func (a *Archive) engine(table, family string, arguments ...string) string {
 	if a.cluster != "" {
-		family, arguments = "Replicated"+family, append([]string{literal("/clickhouse/pgsilt/" + a.cluster + "/" + url.PathEscape(a.store) + "/" + table), "'{replica}'"}, arguments...)
+		path := "/clickhouse/pgsilt/" + a.cluster + "/" + url.PathEscape(a.store) + "/" + table
+		arguments = append([]string{literal(path), "'{replica}'"}, arguments...)
 	}
-	return " ENGINE = " + family + "(" + strings.Join(arguments, ", ") + ") "
+	return " ENGINE = " + a.family(family) + "(" + strings.Join(arguments, ", ") + ") "
 }
 
 // catchUp has the replica fetch what the others have of the tables with names like a pattern.
@@ -61,6 +130,9 @@ func (a *Archive) catchUp(ctx context.Context, pattern string) error {
 
 // checkPlacement refuses an archive that is replicated otherwise than the config says, and a storage policy that the server lacks.
 func (a *Archive) checkPlacement(ctx context.Context) error {
+	if err := a.checkPlacementGrants(ctx); err != nil {
+		return err
+	}
 	engines, err := texts(ctx, a.t, fmt.Sprintf("SELECT engine FROM system.tables WHERE database = %s AND name = '%s'", literal(a.store), stateTable))
 	switch replicated := len(engines) > 0 && strings.HasPrefix(engines[0], "Replicated"); {
 	case err != nil:

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
 	"math"
 	"net"
 	"regexp"
@@ -28,7 +27,7 @@ type Rowset struct {
 }
 
 // Viewed is the rows of a table's view at a cut, past or not. Segments, unless nil, and filter, unless "", narrow them.
-func (a *Archive) Viewed(t *schema.Table, cut Cut, past bool, segments []schema.SegmentID, filter string) Rowset {
+func (a *Archive) Viewed(ctx context.Context, t *schema.Table, cut Cut, past bool, segments []schema.SegmentID, filter string) (Rowset, error) {
 	layouts, where := unspent(t), cut.all()
 	if past {
 		layouts = t.Layouts
@@ -37,13 +36,19 @@ func (a *Archive) Viewed(t *schema.Table, cut Cut, past bool, segments []schema.
 		where += " AND _segment IN " + array(segments)
 	}
 	rows := a.rowsView(t, layouts, where, fmt.Sprintf("%s AND micros <= %d", cut.condition(), cmp.Or(cut.Until, math.MaxInt64)))
-	return Rowset{table: t, layouts: layouts, sql: fmt.Sprintf("SELECT * FROM (%s) WHERE (%s\n)", named(t, rows), cmp.Or(filter, "true"))}
+	if filter == "" {
+		return Rowset{table: t, layouts: layouts, sql: named(t, rows)}, nil
+	}
+	_, types := viewTypes(t, layouts)
+	filter, err := a.exactCondition(ctx, t, types, filter)
+	return Rowset{table: t, layouts: layouts, sql: satisfying(named(t, rows), filter)}, err
 }
 
 // Selected is the rows of a selection.
 func (a *Archive) Selected(t *schema.Table, s Selection) Rowset {
 	layouts := []*schema.Layout{t.Layout(s.Shape.Layout)}
-	return Rowset{t, layouts, named(t, union(t, layouts, func(_ *schema.Layout, columns string) string { return a.selection(s, columns) })), s.wanted}
+	rows := a.union(t, layouts, refuse, func(_ *schema.Layout, columns string) string { return a.selection(s, columns) })
+	return Rowset{t, layouts, named(t, rows), s.wanted}
 }
 
 // named gives the columns of a union the user's names, and keeps more.
@@ -103,8 +108,12 @@ func (a *Archive) Export(ctx context.Context, rows Rowset, format string, guard 
 func (a *Archive) dialHTTP(ctx context.Context, settings map[string]string) (transport, error) {
 	options := *a.options
 	options.Addr = []string{a.address}
-	if options.Auth.Database = ""; options.Protocol != driver.HTTP {
-		name := map[bool]string{false: "http_port", true: "https_port"}[options.TLS != nil]
+	options.Auth.Database = ""
+	if options.Protocol != driver.HTTP {
+		name := "http_port"
+		if options.TLS != nil {
+			name = "https_port"
+		}
 		port, err := texts(ctx, a.t, "SELECT toString(getServerPort('"+name+"'))")
 		if err != nil {
 			return nil, problem.New("an export needs the archive's "+name+": "+err.Error(), "set archive to the server's http:// or https:// address")
@@ -117,8 +126,7 @@ func (a *Archive) dialHTTP(ctx context.Context, settings map[string]string) (tra
 		web.Auth, web.TLS = options.Auth, options.TLS
 		options = *web
 	}
-	maps.Copy(settings, pinned)
-	t, err := dial(ctx, &options, settings)
+	t, err := connect(ctx, &options, merged(writing, settings), nil)
 	if err != nil {
 		return nil, problem.New("an export goes over HTTP: "+explain(&options, err).Error(), "set archive to the server's http:// or https:// address")
 	}

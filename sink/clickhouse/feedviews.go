@@ -24,7 +24,7 @@ func (a *Archive) changesView(t *schema.Table, net bool) string {
 	w := windowByParameters
 	const arguments = "(bounds = {bounds:Array(UInt64)}, void = {void:Array(UInt64)}, until = {until:Int64}, epoch = {epoch:UInt32}, floor = {floor:UInt64}, after = {after:Int64})"
 	const marks = ", _at, _tie, _after, _kind, _by, _when"
-	all := union(t, t.Layouts, func(layout *schema.Layout, columns string) string {
+	all := a.union(t, t.Layouts, refuse, func(layout *schema.Layout, columns string) string {
 		return "SELECT " + columns + marks + ", '' AS _name, '' AS _content FROM (" + images(layout, storedNames(layout), "SELECT * FROM "+a.stored(touchedName(layout))+arguments, w, net) + ")"
 	})
 	columns, notes := viewColumns(t), fmt.Sprintf("%s WHERE %s AND %s", a.stored(notesTable), w.counts, w.has())
@@ -87,7 +87,7 @@ var spanColumns = []codec.Definition{{Name: "_valid_from", Type: timeType}, {Nam
 
 // spansView selects each version with the time in which the table's view had it. So a retired one stays valid until its row is back in PostgreSQL.
 func (a *Archive) spansView(t *schema.Table) string {
-	return union(t, t.Layouts, func(layout *schema.Layout, columns string) string {
+	return a.union(t, t.Layouts, refuse, func(layout *schema.Layout, columns string) string {
 		undoing := "_op = 'recall'"
 		if len(layout.Key) > 0 {
 			undoing = "_op IN ('recall', 'retire')"

@@ -64,20 +64,22 @@ func (m *Marks) Count(ctx context.Context, tag Tag, t *schema.Table) (uint64, er
 
 // versionsOf selects those of a table's rows that satisfy a condition on the storage, under the user's names.
 func (m *Marks) versionsOf(t *schema.Table, where func(*schema.Layout) string) string {
-	return named(t, union(t, t.Layouts, func(layout *schema.Layout, columns string) string {
+	return named(t, m.union(t, t.Layouts, saturate, func(layout *schema.Layout, columns string) string {
 		return fmt.Sprintf("SELECT %s, toUInt32(%d) AS _pgsilt_layout, %s AS _pgsilt_pos FROM %s WHERE %s AND %s AND %s",
 			columns, layout.ID, position, m.stored(rowsTable(layout.ID)), isRow, m.cut.condition(), where(layout))
 	}), "_pgsilt_layout", "_pgsilt_pos")
 }
 
-// Match marks the versions that satisfy a user's condition.
+func everyVersion(*schema.Layout) string { return "true" }
+
+// Match marks the versions that satisfy a condition. A user's must have been through ExactCondition.
 func (m *Marks) Match(ctx context.Context, tag Tag, t *schema.Table, filter string) error {
 	if len(t.Layouts) == 0 {
 		return nil
 	}
-	return m.exec(ctx, fmt.Sprintf(`INSERT INTO %s SELECT '%s', _pgsilt_layout, _pgsilt_pos FROM (SELECT * FROM (%s) WHERE (%s
-		)) WHERE (_pgsilt_layout, _pgsilt_pos) NOT IN (SELECT layout, pos FROM %[1]s WHERE tag = '%[2]s')`,
-		m.table(), tag, m.versionsOf(t, func(*schema.Layout) string { return "true" }), filter))
+	return m.exec(ctx, fmt.Sprintf(`INSERT INTO %s SELECT '%s', _pgsilt_layout, _pgsilt_pos FROM (%s)
+		WHERE (_pgsilt_layout, _pgsilt_pos) NOT IN (SELECT layout, pos FROM %[1]s WHERE tag = '%[2]s')`,
+		m.table(), tag, satisfying(m.versionsOf(t, everyVersion), filter)))
 }
 
 // Referring is a condition for the rows whose columns match targets in a parent's versions that have any of the tags, or with marked false none.
@@ -99,16 +101,15 @@ func (m *Marks) Referring(columns []string, parent *schema.Table, targets []stri
 // Orphans is a condition for a child's rows whose parent the archive has no version of. Theirs is one for those
 // of them whose parent would satisfy a filter, or empty if that cannot be told from the targets alone.
 func (m *Marks) Orphans(ctx context.Context, child *schema.Table, columns []string, parent *schema.Table, targets []string, filter string) (all, theirs string, err error) {
-	every := func(*schema.Layout) string { return "true" }
 	var renamed []string
 	for i, name := range columns {
 		all += identifier(name) + " IS NOT NULL AND "
 		renamed = append(renamed, "_pgsilt_child."+identifier(name)+" AS "+identifier(targets[i]))
 	}
 	own := join(columns, identifier)
-	all += fmt.Sprintf("NOT ifNull((%s) IN (SELECT %s FROM (%s)), false)", own, join(targets, identifier), m.versionsOf(parent, every))
-	keys := fmt.Sprintf("SELECT * FROM (SELECT %s FROM (%s) AS _pgsilt_child) WHERE (%s\n)", strings.Join(renamed, ", "), m.versionsOf(child, every), filter)
-	if _, err = m.number(ctx, "SELECT count() AS n FROM ("+keys+" LIMIT 0)"); Rejected(err) {
+	all += fmt.Sprintf("NOT ifNull((%s) IN (SELECT %s FROM (%s)), false)", own, join(targets, identifier), m.versionsOf(parent, everyVersion))
+	keys := satisfying(fmt.Sprintf("SELECT %s FROM (%s) AS _pgsilt_child", strings.Join(renamed, ", "), m.versionsOf(child, everyVersion)), filter)
+	if _, err = m.number(ctx, "SELECT count() AS n FROM (SELECT * FROM ("+keys+") LIMIT 0)"); Rejected(err) {
 		return all, "", nil
 	}
 	return all, fmt.Sprintf("%s AND ifNull((%s) IN (%s), false)", all, own, keys), err
@@ -128,7 +129,10 @@ func (m *Marks) Widen(ctx context.Context, from, to Tag, t *schema.Table) error 
 		}
 		count = now
 		for _, layout := range t.Layouts {
-			if err := cmp.Or(m.add(ctx, to, layout, m.lives(to, layout)), m.add(ctx, to, layout, m.moves(to, layout))); err != nil {
+			if err := m.add(ctx, to, layout, m.lives(to, layout)); err != nil {
+				return err
+			}
+			if err := m.add(ctx, to, layout, m.moves(to, layout)); err != nil {
 				return err
 			}
 		}

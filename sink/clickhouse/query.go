@@ -1,6 +1,7 @@
 package clickhouse
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -9,26 +10,39 @@ import (
 
 	"github.com/ClickHouse/ch-go/proto"
 
+	"github.com/pgsilt/pgsilt/internal/dialect"
 	"github.com/pgsilt/pgsilt/internal/problem"
 )
 
-// Query runs a user's statement with writing forbidden, and writes the result
-// in a ClickHouse format that has one line per row.
-func Query(ctx context.Context, url, sql, format string, w io.Writer) error {
+// querying is what a user's query adds to the standard settings.
+var querying = map[string]string{
+	"readonly":                                "2",
+	"output_format_decimal_trailing_zeros":    "1",
+	"output_format_json_quote_64bit_integers": "0",
+	// The native transport wraps the query, and must keep its order.
+	"query_plan_remove_redundant_sorting": "0",
+}
+
+// Query runs a user's statement on a pipeline's archive with writing forbidden, and writes
+// the result in a ClickHouse format that has one line per row. It can return ErrOldViews.
+func Query(ctx context.Context, url, pipeline, sql, format string, w io.Writer) error {
 	options, err := parse(url)
 	if err != nil {
 		return err
 	}
-	t, err := dial(ctx, options, map[string]string{
-		"readonly": "2", "output_format_decimal_trailing_zeros": "1", "output_format_json_quote_64bit_integers": "0",
-		// The native transport wraps the query, and must keep its order.
-		"query_plan_remove_redundant_sorting": "0",
-	})
+	t, err := connect(ctx, options, merged(dialect.Standard(), querying), nil)
 	if err != nil {
 		return explain(options, err)
 	}
 	defer t.close()
-	err = t.export(ctx, strings.TrimRight(sql, "; \t\r\n"), format, w)
+	database := cmp.Or(options.Auth.Database, "default")
+	if err := checkViews(ctx, t, database, storeOf(database, pipeline)); err != nil {
+		return err
+	}
+	sql, err = dialect.Query(strings.TrimRight(sql, "; \t\r\n"), func(sql string) (string, error) { return queryTree(ctx, t, sql) })
+	if err == nil {
+		err = t.export(ctx, sql, format, w)
+	}
 	if code, text := exception(err); code == codeReadOnly || code == codeAccessDenied {
 		return problem.New("query only reads the archive: "+text, "use a SELECT on its tables")
 	} else if code == codeThrowIf {

@@ -1,7 +1,6 @@
 package clickhouse
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -70,19 +69,24 @@ func (a *Archive) selection(s Selection, columns string) string {
 
 // filtered applies the user's condition where only the user's names are in scope.
 func (a *Archive) filtered(s Selection, columns, rows string) string {
-	var inner, outer []string
+	var values, inner, outer []string
+	reader := a.valuesOf(s.Table, s.Table.Layout(s.Shape.Layout), saturate)
 	for _, c := range viewColumns(s.Table) {
 		value := "NULL"
 		if slices.ContainsFunc(s.Shape.Columns, func(stored schema.Column) bool { return stored.ID == c.id }) {
-			value = alias + "." + codec.Name(c.id)
+			value = reader.value(c.id)
 		}
-		inner = append(inner, value+" AS "+identifier(c.name))
+		values = append(values, fmt.Sprintf("%s AS v%d", value, c.id))
 	}
+	inner = append(inner, viewList(s.Table))
 	for _, c := range codec.NewBlock(s.Shape).Columns() {
-		inner, outer = append(inner, fmt.Sprintf("%s.%s AS %[1]s%[2]s", alias, c.Name)), append(outer, alias+c.Name+" AS "+c.Name)
+		values = append(values, c.Name)
+		inner = append(inner, fmt.Sprintf("%s.%s AS %[1]s%[2]s", alias, c.Name))
+		outer = append(outer, alias+c.Name+" AS "+c.Name)
 	}
-	return fmt.Sprintf("SELECT %s FROM (SELECT %s FROM (SELECT * FROM (SELECT %s FROM (%s) AS %s) WHERE (%s\n)))",
-		columns, strings.Join(outer, ", "), strings.Join(inner, ", "), rows, alias, s.Filter)
+	rows = fmt.Sprintf("SELECT %s FROM (%s)", strings.Join(values, ", "), rows)
+	rows = fmt.Sprintf("SELECT %s FROM (%s) AS %s", strings.Join(inner, ", "), rows, alias)
+	return fmt.Sprintf("SELECT %s FROM (SELECT %s FROM (%s))", columns, strings.Join(outer, ", "), satisfying(rows, s.Filter))
 }
 
 // Rows passes each selected row to each, as binary COPY would write it. The
@@ -112,36 +116,57 @@ func (a *Archive) numbered(ctx context.Context, leading proto.Results, block *co
 // Refers is a Filter for the rows whose columns match targets in any of the parents' rows.
 func (a *Archive) Refers(columns []string, parents []Selection, targets []string) string {
 	if sql := a.targets(parents, targets); sql != "" {
-		return "(" + join(columns, identifier) + ") IN (" + sql + ")"
+		return "(" + join(columns, identifier) + ") IN (" + settled(sql, semantics) + ")"
 	}
 	return "false"
 }
 
-// Values returns, in order and as SQL, the different values that the selections have in some columns.
-func (a *Archive) Values(ctx context.Context, selections []Selection, columns []string) ([]string, error) {
+// Values is a set of rows of values. They stay in binary, as a literal of a date or a decimal can change its meaning.
+type Values struct {
+	// tuple is the type of a row. Rows has them all, in order, as the hex of ClickHouse's RowBinary.
+	tuple, rows string
+}
+
+// Values returns the different values that the selections have in some columns.
+func (a *Archive) Values(ctx context.Context, selections []Selection, columns []string) (Values, error) {
 	sql := a.targets(selections, columns)
 	if sql == "" {
-		return nil, nil
+		return Values{}, nil
 	}
-	return texts(ctx, a.t, "SELECT DISTINCT formatRowNoNewline('Values', *) AS _text FROM ("+sql+") ORDER BY _text")
+	found, err := records(ctx, a.t, 2,
+		"SELECT DISTINCT toTypeName(tuple(*)), hex(formatRowNoNewline('RowBinary', tuple(*))) AS _row FROM ("+sql+") ORDER BY _row")
+	if len(found) == 0 {
+		return Values{}, err
+	}
+	var rows strings.Builder
+	for _, row := range found {
+		rows.WriteString(row[1])
+	}
+	return Values{tuple: found[0][0], rows: rows.String()}, err
 }
 
 // In is a Filter for the rows whose columns have one of the values.
-func In(columns, values []string) string {
-	return "ifNull((" + join(columns, identifier) + ") IN (" + cmp.Or(strings.Join(values, ", "), "NULL") + "), false)"
+func In(columns []string, values Values) string {
+	if values.rows == "" {
+		return "false"
+	}
+	return fmt.Sprintf("ifNull((%s) IN (SELECT untuple(_value) FROM format(RowBinary, %s, unhex('%s'))), false)",
+		join(columns, identifier), literal("_value "+values.tuple), values.rows)
 }
 
 func (a *Archive) targets(parents []Selection, targets []string) string {
 	var selects []string
 	for _, parent := range parents {
-		var stored []string
+		var values []string
+		reader := a.valuesOf(parent.Table, parent.Table.Layout(parent.Shape.Layout), saturate)
 		for _, target := range targets {
-			if i := slices.IndexFunc(parent.Shape.Columns, func(c schema.Column) bool { return parent.Table.Column(c.ID).Name == target }); i >= 0 {
-				stored = append(stored, codec.Name(parent.Shape.Columns[i].ID))
+			i := slices.IndexFunc(parent.Shape.Columns, func(c schema.Column) bool { return parent.Table.Column(c.ID).Name == target })
+			if i >= 0 {
+				values = append(values, fmt.Sprintf("%s AS _target%d", reader.value(parent.Shape.Columns[i].ID), len(values)))
 			}
 		}
-		if len(stored) == len(targets) {
-			selects = append(selects, a.selection(parent, strings.Join(stored, ", ")))
+		if len(values) == len(targets) {
+			selects = append(selects, a.selection(parent, strings.Join(values, ", ")))
 		}
 	}
 	return strings.Join(selects, " UNION ALL ")

@@ -67,6 +67,9 @@ func dial(ctx context.Context, options *driver.Options, settings map[string]stri
 
 // exception returns the code and the text of an error from the server, or zero.
 func exception(err error) (code int, text string) {
+	if known, ok := errors.AsType[*serverError](err); ok {
+		return known.code, known.text
+	}
 	var overHTTP *driver.Exception
 	if errors.As(err, &overHTTP) {
 		return int(overHTTP.Code), overHTTP.Message

@@ -125,6 +125,9 @@ type reading struct {
 	hidden string
 }
 
+// wantedAlias is true, among the columns that newest selects, of the rows that it gives.
+const wantedAlias = "_wanted_version"
+
 // newest selects columns from the rows that the versions which satisfy where come to.
 //
 // Most rows never change, so instead of grouping all versions it joins them to
@@ -167,7 +170,7 @@ func (a *Archive) newest(layout *schema.Layout, columns, where string, r reading
 		LEFT ANY JOIN (
 			SELECT %s, %s AS _first%s
 			FROM %[2]s WHERE %[8]s AND %[4]s GROUP BY %[5]s
-		) AS changed USING (%[5]s) WHERE %[9]s`,
+		) AS changed USING (%[5]s) WHERE (%[9]s) AS `+wantedAlias,
 		columns, table, isRow, where, key, first, more, changed, wanted)
 }
 

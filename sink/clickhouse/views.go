@@ -64,21 +64,25 @@ func viewTypes(t *schema.Table, layouts []*schema.Layout) (typesOf map[*schema.L
 	return typesOf, common
 }
 
+// layoutSelect is a SELECT of some columns from one layout.
+type layoutSelect func(layout *schema.Layout, columns string) string
+
 // union joins one SELECT per layout, with each column in a type that holds the values of them all.
-func union(t *schema.Table, layouts []*schema.Layout, selectFrom func(layout *schema.Layout, columns string) string) string {
+func (a *Archive) union(t *schema.Table, layouts []*schema.Layout, large tooLarge, selectFrom layoutSelect) string {
 	typesOf, common := viewTypes(t, layouts)
 	columns := viewColumns(t)
 	selects := make([]string, len(layouts))
 	for i, layout := range layouts {
+		values := a.valuesOf(t, layout, large)
 		selects[i] = selectFrom(layout, join(columns, func(c viewColumn) string {
 			name := codec.Name(c.id)
 			switch typesOf[layout][name] {
 			case common[name]:
-				return fmt.Sprintf("%s AS v%d", name, c.id)
+				return fmt.Sprintf("%s AS v%d", values.value(c.id), c.id)
 			case "":
 				return fmt.Sprintf("defaultValueOfTypeName(%s) AS v%d", literal(common[name]), c.id)
 			}
-			return fmt.Sprintf("CAST(%s, %s) AS v%d", name, literal(common[name]), c.id)
+			return fmt.Sprintf("CAST(%s, %s) AS v%d", values.value(c.id), literal(common[name]), c.id)
 		}))
 	}
 	return strings.Join(selects, "\nUNION ALL\n")
@@ -109,7 +113,7 @@ var countsUntil = countsByParameter + " AND ({until:Int64} = " + forever + " OR 
 func (a *Archive) rowsView(t *schema.Table, layouts []*schema.Layout, where, endings string) string {
 	hidden := fmt.Sprintf("_segment IN (SELECT segment FROM %s WHERE table_id = %d AND reason IN (%s) AND %s)",
 		a.stored(endingsTable), t.ID, reasonList(change.Hiding(t)), endings)
-	return union(t, layouts, func(layout *schema.Layout, columns string) string {
+	return a.union(t, layouts, refuseIfWanted, func(layout *schema.Layout, columns string) string {
 		if t.KeepDeleted || layout.Thinned {
 			return a.newest(layout, columns, where, reading{keepDeleted: t.KeepDeleted, hidden: hidden})
 		}
@@ -124,7 +128,7 @@ var historyColumns = []codec.Definition{{Name: "_op", Type: sink.OpType}, {Name:
 
 // versionsView selects every version, but for the tombstones with which a copy clears its way.
 func (a *Archive) versionsView(t *schema.Table) string {
-	return union(t, t.Layouts, func(layout *schema.Layout, columns string) string {
+	return a.union(t, t.Layouts, refuse, func(layout *schema.Layout, columns string) string {
 		return fmt.Sprintf("SELECT %s, %s FROM %s WHERE %s AND NOT (_op = 'move' AND _xid = 0)",
 			columns, join(historyColumns, func(d codec.Definition) string { return d.Name }), a.stored(rowsTable(layout.ID)), countsByParameter)
 	})
@@ -149,7 +153,7 @@ const stateView, purgesView = InnerPrefix + "state", InnerPrefix + "purges"
 func innerName(kind string, t *schema.Table) string { return fmt.Sprint(InnerPrefix, kind, "_", t.ID) }
 
 func (a *Archive) inner(name, definition string) object {
-	return object{database: a.store, name: name, definition: definition}
+	return object{database: a.store, name: name, definition: settled(definition, a.viewSettings)}
 }
 
 // sharedViews are the inner views that belong to no table.
@@ -168,9 +172,10 @@ func (a *Archive) views(t *schema.Table) []object {
 	}
 	present, past, versions := innerName("present", t), innerName("past", t), innerName("versions", t)
 	inUse, endings := unspent(t), countsByParameter+" AND micros <= {until:Int64}"
-	objects := []object{a.inner(present, a.rowsView(t, inUse, countsUntil, endings)), a.inner(versions, a.versionsView(t))}
+	rows := a.rowsView(t, inUse, countsUntil, endings)
+	objects := []object{a.inner(present, rows), a.inner(versions, a.versionsView(t))}
 	if len(inUse) < len(t.Layouts) {
-		objects[0].definition = sinceShed(t, objects[0].definition)
+		objects[0] = a.inner(present, sinceShed(t, rows))
 		objects = append(objects, a.inner(past, a.rowsView(t, t.Layouts, countsUntil, endings)))
 	} else {
 		past = present
@@ -192,7 +197,7 @@ func (a *Archive) views(t *schema.Table) []object {
 	names := t.Name.Views()
 	changes, net, spans := innerName("changes", t), innerName("net", t), innerName("spans", t)
 	parameterised := func(name, definition string) object {
-		return object{database: a.database, name: name, definition: definition}
+		return object{database: a.database, name: name, definition: settled(definition, a.viewSettings)}
 	}
 	return append(objects,
 		a.inner(changes, a.changesView(t, false)), a.inner(net, a.changesView(t, true)), a.inner(spans, a.spansView(t)),
@@ -220,7 +225,7 @@ func (a *Archive) outer(t *schema.Table, name string, layouts []*schema.Layout, 
 		}
 		list, declared = list+", "+alias+"."+d.Name+" AS "+shown, declared+", "+shown+" "+d.Type
 	}
-	return object{database: a.database, name: name, definition: "SELECT " + list + " FROM " + from, columns: "(" + declared + ")"}
+	return object{database: a.database, name: name, definition: settled("SELECT "+list+" FROM "+from, a.viewSettings), columns: "(" + declared + ")"}
 }
 
 // fromState evaluates an expression of c, the checkpoint. ClickHouse evaluates equal subqueries once per query, so views read together, and their guards, agree.
@@ -237,7 +242,8 @@ func constant(expression string) string { return "(SELECT tuple(" + expression +
 
 // upTo is the arguments for what is visible up to an LSN.
 func (a *Archive) upTo(lsn string) string {
-	bounds := fmt.Sprintf("arrayMap((b, epoch) -> if(epoch < %[2]s.3, b, least(b - 1, %[1]s) + 1), %[2]s.1, arrayEnumerate(%[2]s.1))", lsn, a.marks())
+	bounds := fmt.Sprintf("arrayMap((b, epoch) -> if(epoch < %[2]s.3, b, least(b, least(%[1]s, %[3]s) + 1)), %[2]s.1, arrayEnumerate(%[2]s.1))",
+		lsn, a.marks(), forever)
 	return fmt.Sprintf("bounds = %s, void = %s.2", constant(bounds), a.marks())
 }
 
