@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 
 	"github.com/pgsilt/pgsilt/checkpoint"
+	"github.com/pgsilt/pgsilt/internal/problem"
 )
 
 // This file is the only place where anything that counts leaves the archive.
@@ -40,8 +40,11 @@ func (a *Archive) Carry(ctx context.Context, state *State, p *Purge) error {
 				return err
 			}
 		}
-		if p.Kind == Erasure {
-			a.awaitDeletion(ctx, table)
+		if p.Kind != Erasure {
+			continue
+		}
+		if err := a.awaitDeletion(ctx, table); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -75,24 +78,36 @@ func (a *Archive) parts(ctx context.Context, table, where string) ([]string, err
 	return texts(ctx, a.t, fmt.Sprintf("SELECT name FROM system.parts WHERE database = %s AND table = %s AND _state != '' AND %s", literal(a.store), literal(table), where))
 }
 
+// deletionLimit is how long an erasure waits for the queries that still read the old files.
+const deletionLimit = time.Minute
+
 // awaitDeletion has the server delete the files that it has written again, which by itself it does minutes later.
-func (a *Archive) awaitDeletion(ctx context.Context, table string) {
-	old, err := a.parts(ctx, table, "NOT active")
-	if len(old) > 0 {
-		err = a.exec(ctx, "ALTER TABLE "+a.stored(table)+" MODIFY SETTING old_parts_lifetime = 0")
-		defer func() {
-			_ = a.exec(context.WithoutCancel(ctx), "ALTER TABLE "+a.stored(table)+" RESET SETTING old_parts_lifetime")
-		}() // it does no harm
+func (a *Archive) awaitDeletion(ctx context.Context, table string) error {
+	if err := a.CheckErasing(ctx); err != nil {
+		return err
 	}
-	for began := time.Now(); len(old) > 0 && err == nil && time.Since(began) < time.Minute; {
-		if err = a.exec(ctx, "SYSTEM START CLEANUP "+a.stored(table)); err == nil {
-			time.Sleep(20*time.Millisecond + time.Since(began)/4)
-			old, err = a.parts(ctx, table, "name IN ("+join(old, literal)+")")
+	old, err := a.parts(ctx, table, "NOT active")
+	if len(old) == 0 {
+		return err
+	}
+	if err := a.exec(ctx, "ALTER TABLE "+a.stored(table)+" MODIFY SETTING old_parts_lifetime = 0"); err != nil {
+		return err
+	}
+	defer func() {
+		_ = a.exec(context.WithoutCancel(ctx), "ALTER TABLE "+a.stored(table)+" RESET SETTING old_parts_lifetime")
+	}() // it does no harm
+	for began := time.Now(); time.Since(began) < deletionLimit; {
+		if err := a.exec(ctx, "SYSTEM START CLEANUP "+a.stored(table)); err != nil {
+			return err
+		}
+		time.Sleep(20*time.Millisecond + time.Since(began)/4)
+		old, err = a.parts(ctx, table, "name IN ("+join(old, literal)+")")
+		if len(old) == 0 {
+			return err
 		}
 	}
-	if len(old) > 0 || err != nil {
-		slog.Warn("ClickHouse still has files from before the erasure, and deletes them within minutes of the last query that uses them", "table", a.store+"."+table, "cause", err)
-	}
+	return problem.New(fmt.Sprintf("the rows are erased, but ClickHouse still has files of %s.%s that hold them", a.store, table),
+		"end the queries that are reading the table, and finish the erasure with `pgsilt prune --execute`")
 }
 
 // DropMarks deletes those of a finished purge, and any that are over a day old and belong to no unfinished one.
