@@ -2,7 +2,6 @@ package scenario
 
 import (
 	"crypto/tls"
-	"encoding/json"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -105,10 +104,7 @@ func TestTheEmbeddedServerIsSharedAndGuarded(t *testing.T) {
 	info, err := os.Stat(path)
 	require.NoError(t, err)
 	require.Equal(t, os.FileMode(0o600), info.Mode().Perm())
-	var access embedded.Access
-	content, err := os.ReadFile(path)
-	require.NoError(t, err)
-	require.NoError(t, json.Unmarshal(content, &access))
+	access := embeddedAccess(t, e)
 	require.NotContains(t, e.Must("status").Text(), access.ReaderPassword)
 
 	works := func(user, sql string) bool {

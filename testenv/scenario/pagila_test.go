@@ -46,6 +46,7 @@ func TestPagila(t *testing.T) {
 	require.Equal(t, "16049\t67416.51", query("SELECT count(), sum(amount) FROM payment"))
 	require.Equal(t, e.Value("SELECT count(*) FROM film WHERE 'Trailers' = ANY (special_features) AND rating = 'PG' AND release_year = 2006"),
 		query("SELECT count() FROM film WHERE has(special_features, 'Trailers') AND rating = 'PG' AND release_year = 2006"))
+	require.Equal(t, "42", query("SELECT count(*) FROM film f LEFT JOIN inventory i USING (film_id) WHERE i.inventory_id IS NULL"))
 	e.Must("verify")
 
 	e.Must("restore", "payment", "--partition", "payment_p2022_01", "--execute")

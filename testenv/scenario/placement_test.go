@@ -4,9 +4,15 @@ import (
 	"bytes"
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -18,14 +24,21 @@ import (
 
 // onEngine makes a pipeline on a ClickHouse of its own, with more settings.
 func onEngine(t *testing.T, settings string) *testenv.Env {
-	dir := t.TempDir()
-	more := filepath.Join(dir, "clickhouse", "config.d")
-	require.NoError(t, os.MkdirAll(more, 0o700))
-	require.NoError(t, os.WriteFile(filepath.Join(more, "test.xml"), []byte("<clickhouse>"+settings+"</clickhouse>"), 0o600))
+	return onEngineWithUsers(t, settings, "")
+}
+
+// onEngineWithUsers is onEngine with more users or profiles, in which @ is the pipeline's name.
+func onEngineWithUsers(t *testing.T, settings, users string) *testenv.Env {
+	dir, source := t.TempDir(), testenv.NewDatabase(t, nil)
+	for folder, content := range map[string]string{"config.d": settings, "users.d": strings.ReplaceAll(users, "@", source.Name)} {
+		more := filepath.Join(dir, "clickhouse", folder)
+		require.NoError(t, os.MkdirAll(more, 0o700))
+		require.NoError(t, os.WriteFile(filepath.Join(more, "test.xml"), []byte("<clickhouse>"+content+"</clickhouse>"), 0o600))
+	}
 	server, err := embedded.Start(t.Context(), dir, embedded.Readers{})
 	require.NoError(t, err)
 	t.Cleanup(server.Close)
-	e := testenv.Between(testenv.NewDatabase(t, nil), server.Access)
+	e := testenv.Between(source, server.Access)
 	e.Exec(ev, evRows)
 	return e
 }
@@ -65,6 +78,7 @@ func TestAClusterThatTakesNoWritesLetsNothingGo(t *testing.T) {
 		conn, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", port))
 		return err == nil && conn.Close() == nil
 	})
+	inserts := recordInserts(t, e)
 	says(t, e.ConfigureWith("cluster: other", evKept).Start("check").Wait(), "no cluster other")
 	e.ConfigureWith("cluster: main", evKept).Must("check")
 	p := e.Start(append(retainJanuary, "--yes")...)
@@ -76,6 +90,35 @@ func TestAClusterThatTakesNoWritesLetsNothingGo(t *testing.T) {
 	require.NotZero(t, p.Wait().Code)
 	require.True(t, exists(e, "ev_jan"))
 	says(t, e.Configure(evKept).Start("check").Wait(), "with no quorum")
+
+	// Only then does select_sequential_consistency keep a checkpoint that the quorum lacks from being read.
+	require.NotEmpty(t, inserts())
+	require.Equal(t, "auto", inserts()[0].Get("insert_quorum"))
+	require.Equal(t, "0", inserts()[0].Get("insert_quorum_parallel"), "the first insert is a checkpoint")
+}
+
+// recordInserts has the pipeline go over HTTP, and returns a function that gives the settings of each insert so far.
+func recordInserts(t *testing.T, e *testenv.Env) func() []url.Values {
+	var (
+		mu      sync.Mutex
+		inserts []url.Values
+	)
+	server := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: fmt.Sprint("127.0.0.1:", e.ClickHouse.HTTPPort)})
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if settings := r.URL.Query(); strings.HasPrefix(settings.Get("query"), "INSERT") {
+			mu.Lock()
+			inserts = append(inserts, settings)
+			mu.Unlock()
+		}
+		server.ServeHTTP(w, r)
+	}))
+	t.Cleanup(proxy.Close)
+	e.Archive = fmt.Sprintf("http://pgsilt:%s@%s/%s", e.ClickHouse.Password, proxy.Listener.Addr(), e.Name)
+	return func() []url.Values {
+		mu.Lock()
+		defer mu.Unlock()
+		return inserts
+	}
 }
 
 func TestOldPartsArePackedTighter(t *testing.T) {
