@@ -21,9 +21,9 @@ demo: build ## show the whole job on a throwaway PostgreSQL
 	@scripts/need postgresql
 	bin/pgsilt demo
 
-test: ## run the tests on real servers; PG_BIN=DIR chooses the PostgreSQL
+test: ## run the tests on real servers; PG_BIN=DIR chooses the PostgreSQL, and ARCHIVE=URL a ClickHouse server
 	@scripts/need postgresql pgbouncer partman chromium zookeeper
-	go test -count=1 -p 1 -parallel 4 -timeout 18m ./...
+	@PGSILT_TEST_ARCHIVE=$$ARCHIVE go test -count=1 -p 1 -parallel 4 -timeout 40m ./...
 
 lint: $(LINT) ## run go vet and golangci-lint
 	go vet -tags pagila,airflow,leaks ./...

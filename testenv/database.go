@@ -48,7 +48,7 @@ func NewDatabase(t T, server *localpg.Server, options ...string) *Database {
 		server, err = sharedPostgres()
 		require.NoError(t, err)
 	}
-	d := &Database{Server: server, Name: fmt.Sprint("test_", names.Add(1))}
+	d := &Database{Server: server, Name: fmt.Sprint(namePrefix(), names.Add(1))}
 	d.URL = server.URL(d.Name)
 	admin := Connect(t, server.URL("postgres"))
 	admin.Exec("CREATE DATABASE " + d.Name + " " + strings.Join(options, " "))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,8 +26,9 @@ type Env struct {
 	// Environ is added to pgsilt's environment.
 	Environ []string
 
-	// database is the archive's, in ClickHouse.
+	// database is the archive's, in the ClickHouse that web leads to.
 	database string
+	web      url.URL
 	// program is the pgsilt to run, if it is not the one under test.
 	program string
 }
@@ -44,6 +46,7 @@ func On(source *Database, statements ...string) *Env {
 	server, err := sharedClickHouse()
 	require.NoError(t, err)
 	e := Between(source, server.Access)
+	e.moveOutside()
 	t.Cleanup(e.DropArchive)
 	e.Exec(statements...)
 	return e
@@ -53,7 +56,7 @@ func On(source *Database, statements ...string) *Env {
 func Between(source *Database, server embedded.Access) *Env {
 	// The budget is generous, as tests share the machine. Those about it set their own.
 	e := &Env{Database: source, Dir: filepath.Join(scratch, source.Name), ClickHouse: server, Source: source.URL, LockBudget: "5s", database: source.Name}
-	e.Archive = fmt.Sprintf("clickhouse://pgsilt:%s@127.0.0.1:%d/%s", server.Password, server.NativePort, e.Name)
+	e.OnOwnEngine()
 	require.NoError(e.t, os.Mkdir(e.Dir, 0o700))
 	return e
 }
@@ -155,8 +158,9 @@ func (e *Env) Same(sql string) {
 const settings = "mutations_sync=2&wait_end_of_query=1&output_format_decimal_trailing_zeros=1&allow_experimental_database_materialized_postgresql=1"
 
 func (e *Env) post(database, sql string) (string, error) {
-	url := fmt.Sprintf("http://pgsilt:%s@127.0.0.1:%d/?database=%s&%s", e.ClickHouse.Password, e.ClickHouse.HTTPPort, database, settings)
-	response, err := http.Post(url, "text/plain", strings.NewReader(sql))
+	address := e.web
+	address.Path, address.RawQuery = "/", "database="+database+"&"+settings
+	response, err := http.Post(address.String(), "text/plain", strings.NewReader(sql))
 	if err != nil {
 		return "", err
 	}

@@ -53,7 +53,7 @@ func (p *Proxy) Poison(toxic, direction, attributes string) (mend func()) {
 
 // ProxyArchive puts a proxy between the pipeline and ClickHouse. Configure it afterwards.
 func (e *Env) ProxyArchive() *Proxy {
-	p := NewProxy(e.t, e.ClickHouse.NativePort)
+	p := NewProxy(e.t, e.OnOwnEngine().ClickHouse.NativePort)
 	e.Archive = p.Through(e.Archive)
 	return p
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -16,13 +17,13 @@ import (
 
 func (c *cli) check() *cobra.Command {
 	var (
-		sql  bool
-		role string
+		sql, rehearse bool
+		role          string
 	)
 	cmd := &cobra.Command{
 		Use:     "check",
 		Short:   "List every problem with its fix, and estimate the first copy, changing nothing",
-		Example: "  pgsilt check --config shop.yaml\n  pgsilt check --sql --role archiver",
+		Example: "  pgsilt check --config shop.yaml\n  pgsilt check --sql --role archiver\n  pgsilt check --rehearse",
 		Args:    cobra.NoArgs,
 		RunE: c.with(func(ctx context.Context, a *app.App, _ []string) error {
 			if sql || role != "" {
@@ -37,8 +38,16 @@ func (c *cli) check() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			result := checked{Report: report}
+			if rehearse {
+				result.Rehearsal, err = a.Rehearse(ctx)
+				if err != nil && !problem.Is(err) {
+					return err
+				}
+				report.Problems = append(report.Problems, problem.All(err)...)
+			}
 			problems := slices.Concat(report.Problems, report.Troubles)
-			err = show(c, report, false, func(w io.Writer) { printReport(w, report, problems) })
+			err = show(c, result, false, func(w io.Writer) { printReport(w, result, problems) })
 			if len(problems) > 0 {
 				err = errors.Join(err, &problem.Problem{Cause: "found " + problem.Count(len(problems), "problem"), Usage: problems[0].Usage})
 			}
@@ -46,16 +55,26 @@ func (c *cli) check() *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&sql, "sql", false, "print the grants for a role that is no superuser")
+	cmd.Flags().BoolVar(&rehearse, "rehearse", false, "also run the whole job on a scratch table in the archive's ClickHouse")
 	cmd.Flags().StringVar(&role, "role", "", "print them for this `ROLE` instead of the source's")
 	return c.reporting(cmd)
 }
 
-func printReport(w io.Writer, report *preflight.Report, problems []*problem.Problem) {
+// checked is what check reports.
+type checked struct {
+	*preflight.Report
+	Rehearsal *app.Rehearsal `json:"rehearsal,omitempty"`
+}
+
+func printReport(w io.Writer, report checked, problems []*problem.Problem) {
 	for _, p := range problems {
 		fmt.Fprintln(w, "problem:", p)
 	}
 	for _, p := range report.Notes {
 		fmt.Fprintln(w, "note:", p)
+	}
+	if r := report.Rehearsal; r != nil && len(r.Passed) > 0 {
+		fmt.Fprintf(w, "The rehearsal on ClickHouse %s passed these steps: %s.\n", r.Version, strings.Join(r.Passed, ", "))
 	}
 	if e := report.Estimate; e != nil {
 		length := fmt.Sprintf("about %.1f hours", e.Hours)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"time"
 
 	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
@@ -16,6 +17,7 @@ func (a *App) Query(ctx context.Context, sql, format, role string, w io.Writer) 
 	if err != nil {
 		return err
 	}
+	a.warnIfStalled(ctx)
 	err = clickhouse.Query(ctx, url, a.Config.Name, sql, format, w)
 	if !errors.Is(err, clickhouse.ErrOldViews) {
 		return err
@@ -27,6 +29,14 @@ func (a *App) Query(ctx context.Context, sql, format, role string, w io.Writer) 
 		return errors.Join(clickhouse.ErrOldViews, err)
 	}
 	return clickhouse.Query(ctx, url, a.Config.Name, sql, format, w)
+}
+
+// warnIfStalled says so if the views are well behind what the archive has stored. A user who may only read the views cannot tell.
+func (a *App) warnIfStalled(ctx context.Context) {
+	state, err := a.archived(ctx)
+	if err == nil && !state.Shown.IsZero() && state.Time.Sub(state.Shown) > 10*time.Second {
+		slog.Warn("the views stand still during a repair, so this answer is an older one; `pgsilt status` says why", "as_of", state.Shown)
+	}
 }
 
 func (a *App) readerURL(ctx context.Context, role string) (string, error) {

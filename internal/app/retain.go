@@ -164,6 +164,13 @@ func (a *App) carryOut(ctx context.Context, r *running, active *task.Active, pla
 	case question != "" && request.Confirm != nil && !request.Confirm(question):
 		plan.holdAll(question + ", and that was not confirmed")
 	}
+	if count(plan.items, retention.Due) > 0 && len(catalog.Archived(plan.policy.Tables())) > 0 {
+		if err := a.rehearsed(ctx); ctx.Err() != nil {
+			return context.Cause(ctx)
+		} else if err != nil {
+			plan.holdAll(withFixInline(err.Error()))
+		}
+	}
 	for _, item := range plan.items {
 		if item.Verdict == retention.Held {
 			if err := active.Note(ctx, task.Subtask{Segment: item.Partition, State: string(item.Verdict), Reason: item.Reason}); err != nil {

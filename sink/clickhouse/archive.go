@@ -44,6 +44,8 @@ type Archive struct {
 	address string
 	// database holds the views; store holds the tables behind them.
 	database, store string
+	// suffix ends the names of all its tables and views. Only a Scratch has one.
+	suffix string
 	// cluster is "" for one server. onCluster is the clause that sends a statement to the other replicas, if there are any.
 	cluster, onCluster string
 	storage            config.Storage
@@ -195,7 +197,12 @@ func hasCode(err error, code int) bool {
 	return errors.As(err, &server) && server.code == code
 }
 
-func (a *Archive) stored(name string) string { return identifier(a.store) + "." + identifier(name) }
+// qualified is the name in SQL of one of the archive's tables or views.
+func (a *Archive) qualified(database, name string) string {
+	return identifier(database) + "." + identifier(name+a.suffix)
+}
+
+func (a *Archive) stored(name string) string { return a.qualified(a.store, name) }
 
 func (a *Archive) exec(ctx context.Context, sql string) error { return plain(a.t.exec(ctx, sql)) }
 

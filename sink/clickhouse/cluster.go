@@ -110,7 +110,7 @@ func (a *Archive) family(name string) string {
 // engine is a table's ENGINE clause.
 func (a *Archive) engine(table, family string, arguments ...string) string {
 	if a.cluster != "" {
-		path := "/clickhouse/pgsilt/" + a.cluster + "/" + url.PathEscape(a.store) + "/" + table
+		path := "/clickhouse/pgsilt/" + a.cluster + "/" + url.PathEscape(a.store) + "/" + table + a.suffix
 		arguments = append([]string{literal(path), "'{replica}'"}, arguments...)
 	}
 	return " ENGINE = " + a.family(family) + "(" + strings.Join(arguments, ", ") + ") "
@@ -121,9 +121,11 @@ func (a *Archive) catchUp(ctx context.Context, pattern string) error {
 	if a.cluster == "" {
 		return nil
 	}
-	tables, err := texts(ctx, a.t, fmt.Sprintf("SELECT table FROM system.replicas WHERE database = %s AND table LIKE %s", literal(a.store), literal(pattern)))
+	tables, err := texts(ctx, a.t, fmt.Sprintf("SELECT table FROM system.replicas WHERE database = %s AND table LIKE %s", literal(a.store), literal(pattern+a.suffix)))
 	for i := 0; i < len(tables) && err == nil; i++ {
-		err = a.exec(ctx, "SYSTEM SYNC REPLICA "+a.stored(tables[i])+" LIGHTWEIGHT")
+		if name, own := a.own(tables[i]); own {
+			err = a.exec(ctx, "SYSTEM SYNC REPLICA "+a.stored(name)+" LIGHTWEIGHT")
+		}
 	}
 	return err
 }

@@ -46,7 +46,9 @@ func (a *Archive) comments(ctx context.Context) (map[[2]string]string, error) {
 		literal(a.database), literal(a.store)))
 	found := map[[2]string]string{}
 	for _, row := range rows {
-		found[[2]string{row[0], row[1]}] = row[2]
+		if name, own := a.own(row[1]); own {
+			found[[2]string{row[0], name}] = row[2]
+		}
 	}
 	return found, err
 }
@@ -167,7 +169,7 @@ func (a *Archive) Prepare(ctx context.Context, c *schema.Catalog) (map[schema.Ta
 }
 
 func (a *Archive) dropView(ctx context.Context, name string) error {
-	return a.exec(ctx, "DROP VIEW IF EXISTS "+identifier(a.database)+"."+identifier(name)+a.onCluster)
+	return a.exec(ctx, "DROP VIEW IF EXISTS "+a.qualified(a.database, name)+a.onCluster)
 }
 
 // dropViews leaves a table that was refused without views. Those that it has may be out of date, and give wrong answers.
@@ -232,8 +234,8 @@ func (a *Archive) prepareView(ctx context.Context, view object, found map[[2]str
 	if view.database == a.store {
 		security = "DEFINER = CURRENT_USER SQL SECURITY DEFINER"
 	}
-	return a.exec(ctx, fmt.Sprintf("%s VIEW %s.%s %s %s AS (%s) COMMENT %s",
-		create, identifier(view.database), identifier(view.name)+a.onCluster, view.columns, security, view.definition, literal(comment)))
+	return a.exec(ctx, fmt.Sprintf("%s VIEW %s %s %s AS (%s) COMMENT %s",
+		create, a.qualified(view.database, view.name)+a.onCluster, view.columns, security, view.definition, literal(comment)))
 }
 
 func (a *Archive) prepareLayout(ctx context.Context, layout *schema.Layout, found map[[2]string]string) error {

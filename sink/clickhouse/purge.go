@@ -75,7 +75,7 @@ func dead(state *State) string {
 
 // parts lists a table's parts that are in use, and those that are still to be deleted.
 func (a *Archive) parts(ctx context.Context, table, where string) ([]string, error) {
-	return texts(ctx, a.t, fmt.Sprintf("SELECT name FROM system.parts WHERE database = %s AND table = %s AND _state != '' AND %s", literal(a.store), literal(table), where))
+	return texts(ctx, a.t, fmt.Sprintf("SELECT name FROM system.parts WHERE database = %s AND table = %s AND _state != '' AND %s", literal(a.store), literal(table+a.suffix), where))
 }
 
 // deletionLimit is how long an erasure waits for the queries that still read the old files.

@@ -54,7 +54,7 @@ func TestTheWholeJobOnEveryTransport(t *testing.T) {
 	for _, transport := range []string{"embedded", "clickhouse", "clickhouse+tls", "http", "https"} {
 		t.Run(transport, func(t *testing.T) {
 			e := testenv.New(t, ev+evRows, `CREATE TABLE doc (id int PRIMARY KEY, n numeric(5,2), body text, tags int[]);
-				INSERT INTO doc SELECT 1, 1.5, string_agg(md5(g::text), ''), '{1,NULL}' FROM generate_series(1, 500) g`)
+				INSERT INTO doc SELECT 1, 1.5, string_agg(md5(g::text), ''), '{1,NULL}' FROM generate_series(1, 500) g`).OnOwnEngine()
 			user := "pgsilt:" + e.ClickHouse.Password
 			switch transport {
 			case "embedded":

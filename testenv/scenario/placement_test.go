@@ -103,7 +103,7 @@ func recordInserts(t *testing.T, e *testenv.Env) func() []url.Values {
 		mu      sync.Mutex
 		inserts []url.Values
 	)
-	server := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: fmt.Sprint("127.0.0.1:", e.ClickHouse.HTTPPort)})
+	server := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: fmt.Sprint("127.0.0.1:", e.OnOwnEngine().ClickHouse.HTTPPort)})
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if settings := r.URL.Query(); strings.HasPrefix(settings.Get("query"), "INSERT") {
 			mu.Lock()

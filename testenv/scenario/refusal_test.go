@@ -81,7 +81,7 @@ func TestTablesThatAreRefused(t *testing.T) {
 
 func TestAddressesThatAreRefused(t *testing.T) {
 	t.Parallel()
-	e := testenv.New(t, ev)
+	e := testenv.New(t, ev).OnOwnEngine()
 	closed, err := localpg.FreePort()
 	require.NoError(t, err)
 	source, archive := e.Source, e.Archive

@@ -92,8 +92,13 @@ func TestNoProfileChangesWhatPgsiltDoes(t *testing.T) {
 	require.Equal(t, 100, strings.Count(e.Must("changes", "account", "--from", from, "--json").Stdout, `"update"`))
 	require.Equal(t, e.Value(allAccounts), query(allAccounts))
 	all := e.Value(allOfEv)
-	e.Must(append(retainJanuary, "--yes")...)
-	require.False(t, exists(e, "ev_jan"))
+	says(t, e.Expect(3, retainJanuary...), "the rehearsal failed")
+	require.True(t, exists(e, "ev_jan"), "no other client could read it from this server")
+	odd := e.Archive
+	e.Archive = strings.Replace(odd, "odd:odd", "pgsilt:"+e.ClickHouse.Password, 1)
+	e.Configure(evKept, "account").Must(retainJanuary...)
+	e.Archive = odd
+	e.Configure(evKept, "account")
 	require.Equal(t, all, query(allOfEv))
 
 	e.Must("export", "ev", "--where", "id = 1", "--format", "csv", "--to", "out")
@@ -157,7 +162,9 @@ func TestTheArchivesGrantsAreCheckedAndSuffice(t *testing.T) {
 	says(t, as("least", "cluster: main").Expect(1, "check"), "system.clusters", "system.replicas", "GRANT SYSTEM SYNC REPLICA", "GRANT CLUSTER")
 	says(t, as("least", "storage_policy: tiered").Expect(1, "check"), "GRANT SELECT ON system.storage_policies")
 	says(t, as("least", "").Expect(1, "check"), "GRANT SELECT ON system.parts", "GRANT SYSTEM CLEANUP")
-	e.Must(append(retainJanuary, "--yes")...)
+	says(t, e.Expect(3, retainJanuary...), "the rehearsal failed at the step `erase`", "GRANT SELECT ON system.parts")
+	as("eraser", "").Must(retainJanuary...)
+	as("least", "")
 	elsewhere := testenv.NewDatabase(t, nil)
 	e.Must("restore", "node", "--where", "id = 1", "--children", "--to", elsewhere.URL, "--execute")
 	require.Equal(t, "1\n2", elsewhere.Value("SELECT id FROM node ORDER BY id"))
