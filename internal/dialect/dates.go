@@ -98,10 +98,11 @@ func ruleOnDate(value string, u use) (ruling, error) {
 			continue
 		}
 		// These are made from numbers, which no server clamps.
+		inUTC := t.zone == "" || t.zone == "UTC"
 		switch {
-		case !m.hasClock && !t.hasClock:
+		case !m.hasClock && inUTC:
 			return ruling{exact: fmt.Sprintf("(toDate32('1970-01-01') + %d)", m.Unix()/86400)}, nil
-		case m.hasOffset || t.zone == "" || t.zone == "UTC":
+		case m.hasOffset || inUTC:
 			return ruling{exact: fmt.Sprintf("fromUnixTimestamp64Micro(toInt64(%d), 'UTC')", m.UnixMicro())}, nil
 		}
 		return ruling{exact: fmt.Sprintf("toDateTime64('%s', 6, '%s')", m.Format("2006-01-02 15:04:05.999999"), t.zone)}, nil

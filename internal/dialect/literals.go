@@ -111,7 +111,8 @@ var scalars = regexp.MustCompile(`(\w+_)?'(\\.|[^'\\])*'|\b(Float64|U?Int\d+)_[-
 func (s *statement) rule(value string, constant *node, rulings map[int]ruling) error {
 	u := useOf(constant)
 	add := func(i int, r ruling) {
-		if r.exact == "" {
+		// Any exact form will do in a comparison, but a choice needs its own.
+		if r.exact == "" || rulings[i].exact != "" && !u.chosen {
 			r.exact = rulings[i].exact
 		}
 		rulings[i] = ruling{exact: r.exact, fixed: r.fixed || rulings[i].fixed}

@@ -50,6 +50,11 @@ func (d decimal) fitsFloat() bool {
 
 // exact is the ruling that makes it a Decimal.
 func (d decimal) exact(u use) (ruling, error) {
+	if scales := decimalScales(u.peers); u.chosen && scales != nil { // ClickHouse chooses only between decimals of one scale
+		zeros := max(slices.Max(scales)-d.scale, 0)
+		d.digits += zeros
+		d.scale += zeros
+	}
 	switch {
 	case d.digits > maxDigits:
 		return ruling{}, problem.Usage(fmt.Sprintf("%.80s has more than the %d digits of a decimal", d.text, maxDigits), "write a shorter number")
@@ -114,15 +119,18 @@ func (s *statement) isDivided(u use) bool {
 
 var decimalType = regexp.MustCompile(`Decimal\(\d+, (\d+)\)`)
 
-// holds reports whether each decimal in a list of types has enough places for it.
-func (d decimal) holds(types string) bool {
+// decimalScales returns that of each decimal in a list of types.
+func decimalScales(types string) (scales []int) {
 	for _, match := range decimalType.FindAllStringSubmatch(types, -1) {
 		scale, _ := strconv.Atoi(match[1]) // it is digits
-		if d.scale > scale {
-			return false
-		}
+		scales = append(scales, scale)
 	}
-	return true
+	return scales
+}
+
+// holds reports whether each decimal in a list of types has enough places for it.
+func (d decimal) holds(types string) bool {
+	return !slices.ContainsFunc(decimalScales(types), func(scale int) bool { return scale < d.scale })
 }
 
 func ruleOnDecimalText(value string, u use) (ruling, error) {

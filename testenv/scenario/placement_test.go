@@ -125,7 +125,7 @@ func TestOldPartsArePackedTighter(t *testing.T) {
 	t.Parallel()
 	e := testenv.New(t, ev, evRows).Configure("ev")
 	e.Sync()
-	codec := "SELECT default_compression_codec FROM system.parts WHERE active AND table = 'rows_1' AND database = '" + e.Store() + "'"
+	codec := "SELECT DISTINCT default_compression_codec FROM system.parts WHERE active AND table = 'rows_1' AND database = '" + e.Store() + "'"
 	require.Equal(t, "LZ4", e.Admin(codec))
 	e.Age()
 	e.AwaitRead("ZSTD(1)", codec)
