@@ -27,8 +27,9 @@ type Env struct {
 	Environ []string
 
 	// database is the archive's, in the ClickHouse that web leads to.
-	database string
-	web      url.URL
+	database   string
+	web        url.URL
+	rehearsing bool
 	// program is the pgsilt to run, if it is not the one under test.
 	program string
 }

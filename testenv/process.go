@@ -59,6 +59,7 @@ func (r Result) Text() string { return r.Stdout + r.Stderr }
 // Start starts pgsilt in the pipeline's folder. It is killed when the test ends.
 func (e *Env) Start(args ...string) *Process {
 	e.t.Helper()
+	e.spareRehearsal(args)
 	return e.start(nil, "", args)
 }
 

@@ -121,7 +121,7 @@ func lasting(err error) bool {
 	return ok && !p.Outage
 }
 
-// awaitSource is begin for a source that may be down. Meanwhile the embedded archive serves its readers.
+// awaitSource is begin, and waits out a source that is down if the pipeline has run before. Meanwhile the embedded archive serves its readers.
 func (a *App) awaitSource(ctx context.Context, role Role) (stop func(), err error) {
 	for pause := pipeline.Pauses(); ; {
 		stop, err := a.begin(ctx, role)
@@ -129,8 +129,12 @@ func (a *App) awaitSource(ctx context.Context, role Role) (stop func(), err erro
 			return stop, err
 		}
 		if role != Capture {
-			if err := a.openArchive(ctx, false); err != nil && a.Config.Archive == "" {
-				slog.Error("cannot start the embedded ClickHouse", "cause", err)
+			_, unread := a.archived(ctx)
+			if errors.Is(unread, clickhouse.ErrEmpty) { // it has never run, so the address is more likely wrong
+				return nil, err
+			}
+			if unread != nil {
+				slog.Error("cannot read the archive", "cause", unread)
 			}
 		}
 		a.backOff(ctx, "the pipeline cannot start", err, pause.NextBackOff())

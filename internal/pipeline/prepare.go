@@ -17,6 +17,11 @@ func (t *tracker) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if len(t.state.Whole) == 0 && len(refusals) == len(c.Tables) {
+		for _, refusal := range refusals { // a first run that can archive nothing has failed
+			return refusal
+		}
+	}
 	t.unstorable = map[schema.Name]*problem.Problem{}
 	for _, table := range c.Tables {
 		t.mark(table, refusals[table.ID])

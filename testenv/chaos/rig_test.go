@@ -152,7 +152,11 @@ func (r *rig) awaitCurrent() {
 		require.Less(r.t, time.Since(began), 90*time.Second, "the pipeline has not recovered")
 		r.revive()
 		seen, err := r.TryRead("SELECT tick FROM clock")
-		return err == nil && seen == tick
+		if err == nil && seen == tick {
+			return true
+		}
+		time.Sleep(200 * time.Millisecond) // asking all the time would take a core from the pipeline
+		return false
 	})
 	r.note("current after %s", time.Since(began).Round(time.Millisecond))
 }

@@ -72,7 +72,7 @@ var airflowPolicies = map[string]string{
 }
 
 func TestAirflow(t *testing.T) {
-	e := alone(t, "", "")
+	e := alone(t, "", "").Rehearsing()
 	twin := e.Twin()
 	e.LoadAirflow()
 	twin.LoadAirflow()

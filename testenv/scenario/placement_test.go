@@ -38,7 +38,7 @@ func onEngineWithUsers(t *testing.T, settings, users string) *testenv.Env {
 	server, err := embedded.Start(t.Context(), dir, embedded.Readers{})
 	require.NoError(t, err)
 	t.Cleanup(server.Close)
-	e := testenv.Between(source, server.Access)
+	e := testenv.Between(source, server.Access).Rehearsing()
 	e.Exec(ev, evRows)
 	return e
 }

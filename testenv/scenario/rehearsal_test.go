@@ -18,7 +18,7 @@ func objects(e *testenv.Env) string {
 
 func TestARehearsalLeavesNothingBehind(t *testing.T) {
 	t.Parallel()
-	e := testenv.New(t, ev+evRows).Configure(evKept)
+	e := testenv.New(t, ev+evRows).Rehearsing().Configure(evKept)
 	says(t, e.Must("check", "--rehearse"), everyStep)
 	require.Empty(t, objects(e))
 	untouched(t, e)
