@@ -74,9 +74,12 @@ type Checkpoint struct {
 // Version orders checkpoints.
 func (c *Checkpoint) Version() uint64 { return uint64(c.Term)<<32 | uint64(c.Counter) }
 
+// TermOf is the term of a checkpoint's version.
+func TermOf(version uint64) uint32 { return uint32(version >> 32) }
+
 // Precedes reports whether a version is this checkpoint's, or a later one of the same term.
 func (c *Checkpoint) Precedes(version uint64) bool {
-	return version >= c.Version() && uint32(version>>32) == c.Term
+	return version >= c.Version() && TermOf(version) == c.Term
 }
 
 // Resume hands the checkpoint to a new owner, who streams from lsn. Unless the

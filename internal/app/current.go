@@ -9,6 +9,7 @@ import (
 	"github.com/pgsilt/pgsilt/internal/config"
 	"github.com/pgsilt/pgsilt/internal/feed"
 	"github.com/pgsilt/pgsilt/internal/ledger"
+	"github.com/pgsilt/pgsilt/internal/pipeline"
 	"github.com/pgsilt/pgsilt/internal/problem"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
@@ -41,12 +42,12 @@ func (a *App) catchUp(ctx context.Context) (err error) {
 		if err := a.unpaused(ctx, ledger.PauseMirroring); err != nil {
 			return err
 		}
-		r := a.keep(ctx, nil, false)
+		r := a.keep(ctx, nil, pipeline.Options{ForReader: true})
 		defer r.stop(&err)
 		_, err = r.SettleBriefly(ctx) // the log alone does not have what DDL has done
 		return err
 	}
-	r, err := a.start(ctx)
+	r, err := a.startWith(ctx, pipeline.Options{ForReader: true})
 	if err != nil {
 		return err
 	}

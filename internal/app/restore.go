@@ -5,8 +5,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/pgsilt/pgsilt/capture"
 	"github.com/pgsilt/pgsilt/internal/catalog"
 	"github.com/pgsilt/pgsilt/internal/ledger"
@@ -104,21 +102,18 @@ func (a *App) mirrors(ctx context.Context, db *pg.DB, state *clickhouse.State) (
 	if err != nil || entry == nil || entry.Archive != state.Catalog.Archive {
 		return false, err
 	}
+	var database schema.OID
+	if err := db.QueryRow(ctx, `SELECT oid FROM pg_database WHERE datname = current_database()`).Scan(&database); err != nil {
+		return false, err
+	}
 	then := state.Catalog.Source
-	if db.Address() == pg.AddressIn(a.Config.Source) || db.Address() == then.Address || db.Started == then.Started {
-		return db.Config().ConnConfig.Database == a.sourceDatabase(), nil
+	// The config's source counts even if it is not the archive's, so that the pipeline refuses it and says why.
+	if a.openSource(ctx) == nil && db.Started == a.db.Started {
+		return database == then.Database || db.Config().ConnConfig.Database == a.db.Config().ConnConfig.Database, nil
 	}
 	if then.Address != "" {
-		return false, nil
+		return database == then.Database && (db.Address() == then.Address || db.Started == then.Started), nil
 	}
 	slot, err := capture.NewSource(db, a.Config).Slot(ctx) // format 1 did not record the address
 	return slot.Exists && !slot.Foreign, err
-}
-
-func (a *App) sourceDatabase() string {
-	source, err := pgx.ParseConfig(a.Config.Source)
-	if err != nil {
-		return ""
-	}
-	return source.Database
 }

@@ -89,7 +89,7 @@ func (a *App) Run(ctx context.Context, role Role) (err error) {
 	if carry(); role == Capture {
 		return carrier.Wait()
 	}
-	r := a.keep(ctx, carrier, true)
+	r := a.keep(ctx, carrier, pipeline.Options{Forever: true})
 	var schedules sync.WaitGroup
 	defer schedules.Wait()
 	scheduling, stop := context.WithCancel(ctx)
@@ -206,7 +206,7 @@ func (a *App) RunOnce(ctx context.Context, role Role) (_ *Caught, err error) {
 	if role != Apply {
 		carrier = a.carry(ctx, false)
 	}
-	r := a.keep(ctx, carrier, false)
+	r := a.keep(ctx, carrier, pipeline.Options{})
 	defer r.stop(&err)
 	state, err := r.Settle(ctx)
 	if err != nil {

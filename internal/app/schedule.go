@@ -59,6 +59,7 @@ func (a *App) interrupted(ctx context.Context, entry *config.Table) time.Time {
 func (a *App) runScheduled(ctx context.Context, r *running, entry *config.Table, until time.Time) error {
 	r.scheduled.Lock()
 	defer r.scheduled.Unlock()
+	unlimited := ctx
 	if !until.IsZero() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadlineCause(ctx, until, errWindow)
@@ -84,6 +85,9 @@ func (a *App) runScheduled(ctx context.Context, r *running, entry *config.Table,
 	plan := result.plans[0]
 	if count(plan.items, retention.Due, retention.Held) == 0 && a.interrupted(ctx, entry).IsZero() {
 		return nil
+	}
+	if !until.IsZero() && count(plan.items, retention.Due) > 0 {
+		_ = a.rehearsed(unlimited) // so that a short window cannot cut it off every time; the task reports a failure
 	}
 	id, err := a.runTask(ctx, r, plan, clock, request)
 	for _, item := range plan.items {

@@ -20,6 +20,10 @@ type running struct {
 
 // start keeps the pipeline current for a command other than run.
 func (a *App) start(ctx context.Context) (*running, error) {
+	return a.startWith(ctx, pipeline.Options{})
+}
+
+func (a *App) startWith(ctx context.Context, options pipeline.Options) (*running, error) {
 	if err := a.ready(ctx); err != nil {
 		return nil, err
 	}
@@ -29,7 +33,7 @@ func (a *App) start(ctx context.Context) (*running, error) {
 	if err := a.unpaused(ctx, ledger.PauseMirroring); err != nil {
 		return nil, err
 	}
-	return a.keep(ctx, a.carry(ctx, false), false), nil
+	return a.keep(ctx, a.carry(ctx, false), options), nil
 }
 
 func (a *App) suspended(ctx context.Context) (bool, error) {
@@ -52,8 +56,9 @@ func (a *App) ready(ctx context.Context) error {
 	return a.claimArchive()
 }
 
-func (a *App) options(forever bool) pipeline.Options {
-	options := pipeline.Options{Forever: forever, Resumes: a.Config.IsRun, Patience: cmp.Or(a.Patience, DefaultPatience), Relay: a.relay}
+// equipped adds to a command's options what every half of the pipeline needs.
+func (a *App) equipped(options pipeline.Options) pipeline.Options {
+	options.Resumes, options.Patience, options.Relay = a.Config.IsRun && !options.ForReader, cmp.Or(a.Patience, DefaultPatience), a.relay
 	if a.engine != nil {
 		options.Revive = a.engine.Ensure
 	}
@@ -65,12 +70,12 @@ func (a *App) carry(ctx context.Context, forever bool) *pipeline.Carrier {
 	if a.relay == nil || a.Config.Follows() {
 		return nil
 	}
-	return pipeline.Carry(ctx, a.db, a.Config, a.Progress, a.options(forever))
+	return pipeline.Carry(ctx, a.db, a.Config, a.Progress, a.equipped(pipeline.Options{Forever: forever}))
 }
 
-func (a *App) keep(ctx context.Context, carrier *pipeline.Carrier, forever bool) *running {
+func (a *App) keep(ctx context.Context, carrier *pipeline.Carrier, options pipeline.Options) *running {
 	sides := proof.NewSides(a.db, a.archive, a.Config, a.Progress)
-	return &running{Keeper: pipeline.Start(ctx, sides, carrier, a.options(forever)), sides: sides}
+	return &running{Keeper: pipeline.Start(ctx, sides, carrier, a.equipped(options)), sides: sides}
 }
 
 // stop closes the keeper, and adds its failure to *err unless that already tells of one.

@@ -53,7 +53,7 @@ type Config struct {
 	MaxWALHeld uint64
 	// AdoptSource lets another database take the place of the one that was mirrored. Only the command line sets it.
 	AdoptSource bool
-	// IsRun is set by `run`, and by `check` to foretell it. No other command follows the source to a new address, or resumes a pipeline.
+	// IsRun is set by `run`, and by `check` to foretell it. No other command follows the source to a new address, or resumes a suspended pipeline.
 	IsRun bool
 }
 

@@ -11,6 +11,7 @@ import (
 	"io"
 	"maps"
 	"net"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -210,24 +211,23 @@ func (db *DB) String() string {
 }
 
 // Address is the server's host and port, or those of each if the URL has several.
-func (db *DB) Address() string { return addressOf(&db.config.Config) }
-
-// AddressIn is the Address of a URL, or "" if that cannot be read.
-func AddressIn(url string) string {
-	config, err := pgconn.ParseConfig(url)
-	if err != nil {
-		return ""
-	}
-	return addressOf(config)
-}
-
-func addressOf(config *pgconn.Config) string {
-	addresses := []string{net.JoinHostPort(config.Host, fmt.Sprint(config.Port))}
-	for _, fallback := range config.Fallbacks {
-		addresses = append(addresses, net.JoinHostPort(fallback.Host, fmt.Sprint(fallback.Port)))
+// A local one means another server on each machine, so it has this machine's name too.
+func (db *DB) Address() string {
+	addresses := []string{address(db.config.Host, db.config.Port)}
+	for _, fallback := range db.config.Fallbacks {
+		addresses = append(addresses, address(fallback.Host, fallback.Port))
 	}
 	slices.Sort(addresses)
-	return strings.Join(slices.Compact(addresses), ",")
+	return strings.Join(slices.Compact(addresses), ", ")
+}
+
+func address(host string, port uint16) string {
+	joined := net.JoinHostPort(host, fmt.Sprint(port))
+	if host != "localhost" && !strings.HasPrefix(host, "/") && !net.ParseIP(host).IsLoopback() {
+		return joined
+	}
+	machine, _ := os.Hostname() // without one, all machines are alike
+	return joined + " on " + machine
 }
 
 // StartedSQL gives a server's Started.

@@ -80,48 +80,26 @@ func (a *applier) store(ctx context.Context, b *sink.Batch) error {
 	if b.Rows() {
 		group.Go(func() error { return a.notice(inserting) })
 	}
-	var mu sync.Mutex // guards misses and unwritten
-	write := func(block *sink.Block, insert func(context.Context) error) {
-		group.Go(func() error {
-			err := insert(inserting)
-			mu.Lock()
-			defer mu.Unlock()
-			if block != nil && a.forgo(b, block, err) {
-				return nil
-			}
-			if err != nil && a.unwritten == nil {
-				a.unwritten = insert
-			}
-			return err
-		})
+	var first sync.Once
+	failed := func(err error, insert func(context.Context) error) error {
+		if err != nil {
+			first.Do(func() { a.unwritten = insert })
+		}
+		return err
 	}
 	for _, block := range b.Blocks {
-		write(block, func(ctx context.Context) error { return a.archive.Insert(ctx, block) })
+		insert := func(ctx context.Context) error { return a.archive.Insert(ctx, block) }
+		group.Go(func() error {
+			err := insert(inserting)
+			if err != nil {
+				err = a.forgo(inserting, block.Shape.Table, missesIn(block), err)
+			}
+			return failed(err, insert)
+		})
 	}
-	write(nil, func(ctx context.Context) error { return a.archive.Note(ctx, a.epoch, b.Notes) })
+	note := func(ctx context.Context) error { return a.archive.Note(ctx, a.epoch, b.Notes) }
+	group.Go(func() error { return failed(note(inserting), note) })
 	return group.Wait()
-}
-
-// forgo leaves to a repair the rows that ClickHouse refuses for one table, so that the others go on.
-// It reports false if the error is of another kind, or if a repair could not make up for them: that is so once any have left PostgreSQL.
-func (a *applier) forgo(b *sink.Batch, block *sink.Block, err error) bool {
-	if !clickhouse.Lasting(err) {
-		return false
-	}
-	segments := map[schema.SegmentID]bool{}
-	for row := range block.Rows() {
-		if change.Op(block.Op.Uint(row)) >= change.Return {
-			return false
-		}
-		segments[schema.SegmentID(block.Segment.Uint(row))] = true
-	}
-	if slices.ContainsFunc(a.endings, func(e change.Ending) bool { return segments[e.Segment.ID] }) {
-		return false
-	}
-	for id := range segments {
-		a.misses[id] = sink.Miss{LSN: b.Last, Reason: clickhouse.Cause(err)}
-	}
-	return true
 }
 
 func (a *applier) count(b *sink.Batch) {

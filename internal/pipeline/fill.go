@@ -9,7 +9,6 @@ import (
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/schema"
 	"github.com/pgsilt/pgsilt/internal/toast"
-	"github.com/pgsilt/pgsilt/sink"
 	"github.com/pgsilt/pgsilt/sink/clickhouse"
 )
 
@@ -81,12 +80,8 @@ func (a *applier) fillSlice(ctx context.Context, rows []*change.Row) error {
 	}
 	a.mu.Unlock()
 
-	err := a.fills.Fill(ctx, cut, rows, doubted)
-	if !clickhouse.Lasting(err) || len(a.endings) > 0 {
-		return err
-	}
-	for _, row := range rows { // see forgo
-		a.misses[row.Segment] = sink.Miss{LSN: row.LSN, Reason: clickhouse.Cause(err)}
+	if err := a.fills.Fill(ctx, cut, rows, doubted); err != nil {
+		return a.forgoRows(ctx, rows, err)
 	}
 	return nil
 }

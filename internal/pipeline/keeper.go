@@ -24,8 +24,10 @@ import (
 type Options struct {
 	// Forever makes it try again after any failure, instead of giving up after a few.
 	Forever bool
-	// Resumes lets it go on with a pipeline that was suspended or torn down.
+	// Resumes lets it go on with a pipeline that was suspended.
 	Resumes bool
+	// ForReader keeps it from setting up again a pipeline that was torn down.
+	ForReader bool
 	// Patience is how long to wait for another process that makes no progress.
 	Patience time.Duration
 	// Revive, if set, restarts the archive's server if it has died.
@@ -90,7 +92,7 @@ func Start(ctx context.Context, sides *proof.Sides, carrier *Carrier, options Op
 			return err
 		}
 		err := s.run(ctx)
-		if s.applier.unwritten != nil {
+		if s.applier.unwritten != nil && s.tracker.failed == nil { // else the storage may not have been made for it
 			k.failed = &failedWrite{s.applier.unwritten, s.tracker.state.Checkpoint}
 		}
 		return err

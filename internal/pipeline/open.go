@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"log/slog"
 	"slices"
 	"time"
@@ -31,12 +32,15 @@ func (s *session) open(ctx context.Context) error {
 	if err := s.log.claim(ctx); err != nil {
 		return err
 	}
-	state, err := s.load(ctx, origin)
+	admitted, found, err := s.load(ctx, origin)
 	if err != nil {
 		return err
 	}
-	term, err := ledger.Enlist(ctx, s.owner, state.Catalog.Archive, s.source.Log, state.Term)
+	state, term, err := s.takeOver(ctx, admitted, origin.Source)
 	if err != nil {
+		return err
+	}
+	if err := s.loadRetired(ctx, state); err != nil {
 		return err
 	}
 	address := state.Catalog.Source
@@ -53,6 +57,9 @@ func (s *session) open(ctx context.Context) error {
 		if gap, err = s.log.resume(ctx, origin); err != nil {
 			return err
 		}
+	}
+	if gap == "" && s.draining == "" { // enlisting has covered up some evidence since
+		gap = found
 	}
 	resume := s.start
 	if gap != "" || len(state.Durable) == 0 {
@@ -76,64 +83,67 @@ func (s *session) open(ctx context.Context) error {
 	return s.owner.Check()
 }
 
-// load reads the archive, or gives an empty one its identity.
-func (s *session) load(ctx context.Context, origin capture.Origin) (*clickhouse.State, error) {
+// load reads the archive, or gives an empty one its identity. It also says why the source does not go on from it, if it does not.
+func (s *session) load(ctx context.Context, origin capture.Origin) (*clickhouse.State, string, error) {
 	archive := s.sides.Archive
 	state, err := archive.Load(ctx, nil)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	gap, err := preflight.Admit(ctx, s.source, s.sides.Config, archive, state, origin)
 	if err != nil {
-		return nil, err
-	}
-	if state != nil && len(state.Durable) > 0 && !s.resumes {
-		entry, err := ledger.Read(ctx, s.source.DB, s.source.Name)
-		if entry == nil {
-			return nil, cmp.Or[error](err, problem.New("the pipeline was torn down", "set it up again with `pgsilt run`"))
-		}
-	}
-	if gap != "" && origin.Source.Started != state.Catalog.Source.Started {
-		if state, err = s.fence(ctx, state); err != nil {
-			return nil, err
-		}
+		return nil, "", err
 	}
 	if state == nil {
 		state = &clickhouse.State{Catalog: &schema.Catalog{Archive: rand.Text(), Source: origin.Source}}
 		state.Counter, state.Whole = 1, map[uint32]checkpoint.Moment{}
 		if err := archive.Create(ctx); err != nil {
-			return nil, err
+			return nil, "", err
 		}
-		return state, archive.Commit(ctx, &state.Checkpoint, state.Catalog.JSON())
+		return state, "", archive.Commit(ctx, &state.Checkpoint, state.Catalog.JSON())
 	}
-	endings, err := archive.Endings(ctx, clickhouse.Durable(&state.Checkpoint), change.Retired)
+	if len(state.Durable) > 0 && s.options.ForReader {
+		entry, err := ledger.Read(ctx, s.source.DB, s.source.Name)
+		if entry == nil {
+			return nil, "", cmp.Or[error](err, problem.New("the pipeline was torn down", "set it up again with `pgsilt run`"))
+		}
+	}
+	return state, gap, nil
+}
+
+var errOvertaken = errors.New("another process took the archive while this one was starting")
+
+// takeOver takes a new term, and returns the last state that a former owner can have relied on.
+func (s *session) takeOver(ctx context.Context, admitted *clickhouse.State, server schema.Source) (*clickhouse.State, uint32, error) {
+	archive := s.sides.Archive
+	newest, err := archive.Newest(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
+	term, err := ledger.Enlist(ctx, s.owner, admitted.Catalog.Archive, s.source.Log, checkpoint.TermOf(newest))
+	if err != nil {
+		return nil, 0, err
+	}
+	claimed, err := archive.Claim(ctx, server, term)
+	if err != nil {
+		return nil, 0, err
+	}
+	state, err := archive.Load(ctx, admitted)
+	if err != nil {
+		return nil, 0, err
+	}
+	if !claimed || state == nil || state.Term != admitted.Term {
+		return nil, 0, errOvertaken
+	}
+	return state, term, nil
+}
+
+func (s *session) loadRetired(ctx context.Context, state *clickhouse.State) error {
+	endings, err := s.sides.Archive.Endings(ctx, clickhouse.Durable(&state.Checkpoint), change.Retired)
 	for _, e := range endings {
 		s.tracker.ended[e.Segment.ID] = e
 	}
-	return state, err
-}
-
-// fence shuts out an owner that may still be at work on another copy of the source, where no lock reaches it, and returns the state
-// that it leaves. That must be quick: whatever it stores between the reading and the fence does not count.
-//
-// The fence has a term of its own, so that no removal can go by this checkpoint.
-func (s *session) fence(ctx context.Context, state *clickhouse.State) (*clickhouse.State, error) {
-	term, err := ledger.Enlist(ctx, s.owner, state.Catalog.Archive, s.source.Log, state.Term)
-	if err != nil {
-		return nil, err
-	}
-	latest, err := s.sides.Archive.Load(ctx, state)
-	if err != nil {
-		return nil, err
-	}
-	if latest.Term >= term {
-		return nil, errFenced
-	}
-	latest.Term, latest.Counter = term, 1
-	if err := s.sides.Archive.Commit(ctx, &latest.Checkpoint, latest.Catalog.JSON()); err != nil {
-		return nil, err
-	}
-	return latest, nil
+	return err
 }
 
 // restart begins at the head of the log, and returns the checkpoint to do that from. Nothing of it is stored yet.

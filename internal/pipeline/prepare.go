@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 
 	"github.com/pgsilt/pgsilt/internal/problem"
@@ -20,6 +21,14 @@ func (t *tracker) prepare(ctx context.Context) error {
 	if len(t.state.Whole) == 0 && len(refusals) == len(c.Tables) {
 		for _, refusal := range refusals { // a first run that can archive nothing has failed
 			return refusal
+		}
+	}
+	for id, refusal := range refusals {
+		if !refusal.Storage {
+			continue
+		}
+		if repairable, err := t.repairable(ctx, &t.state, c.Table(id)); !repairable || err != nil {
+			return errors.Join(refusal, err)
 		}
 	}
 	t.unstorable = map[schema.Name]*problem.Problem{}

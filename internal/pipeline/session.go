@@ -45,7 +45,7 @@ type session struct {
 
 func newSession(k *Keeper, spell *spell) *session {
 	s := &session{spell: spell, sides: k.sides, feed: &k.feed, batching: k.batcher.Store, alerts: make(chan struct{}, 1)}
-	s.tracker = &tracker{archive: k.sides.Archive, publish: k.feed.set, ended: map[schema.SegmentID]change.Ending{}, suspected: map[string]uint32{}}
+	s.tracker = &tracker{archive: k.sides.Archive, publish: k.feed.set, repairable: s.repairable, ended: map[schema.SegmentID]change.Ending{}, suspected: map[string]uint32{}}
 	s.watcher = &watcher{session: s, unreadable: map[schema.OID]setback{}}
 	s.applier = &applier{tracker: s.tracker, alert: s.alert, rest: s.rest, notice: s.watcher.notice, misses: map[schema.SegmentID]sink.Miss{}}
 	s.applier.fills.Filler = toast.Filler{Archive: k.sides.Archive, Misses: s.applier.misses}

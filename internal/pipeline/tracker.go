@@ -22,6 +22,8 @@ type tracker struct {
 	archive *clickhouse.Archive
 	// publish is called with each state once it is committed. Nobody changes that state again.
 	publish func(*clickhouse.State)
+	// repairable reports whether a table's changes may be left out for now.
+	repairable func(context.Context, *clickhouse.State, *schema.Table) (bool, error)
 	// began is the source's clock when the session began.
 	began   time.Time
 	version atomic.Uint64

@@ -37,8 +37,7 @@ type spell struct {
 	// gap is why the spell before could not read on, if it found that out.
 	gap     string
 	healthy atomic.Bool
-	// resumes is Options.Resumes.
-	resumes bool
+	options Options
 }
 
 // ErrSuspended refuses to do the work of a pipeline that an operator has suspended.
@@ -46,7 +45,7 @@ var ErrSuspended = problem.New(ledger.Suspended, "resume it with `pgsilt run`")
 
 // admit keeps a command that has waited for the lock from undoing a `suspend` that had it.
 func (s *spell) admit(ctx context.Context) error {
-	if s.resumes {
+	if s.options.Resumes {
 		return nil
 	}
 	entry, err := ledger.Read(ctx, s.source.DB, s.source.Log)
@@ -119,7 +118,7 @@ func sleep(ctx context.Context, length time.Duration) error {
 func (w *worker) supervise(ctx context.Context, work func(context.Context, *spell) error) error {
 	pause := Pauses()
 	for failures, gaps, gap := 0, 0, ""; ctx.Err() == nil; {
-		s := &spell{source: w.source, half: w.half, gap: gap, resumes: w.options.Resumes}
+		s := &spell{source: w.source, half: w.half, gap: gap, options: w.options}
 		err := w.take(ctx, s, work)
 		if stopped(ctx) && !errors.Is(err, context.Canceled) || errors.Is(err, errFenced) {
 			return err

@@ -18,7 +18,7 @@ var passing = []proto.Error{
 	// Time, the network and load.
 	proto.ErrTimeoutExceeded, proto.ErrTooSlow, proto.ErrSocketTimeout, proto.ErrNetworkError, proto.ErrAborted, proto.ErrQueryWasCancelled,
 	proto.ErrDeadlockAvoided, proto.ErrQuotaExceeded, proto.ErrTooManySimultaneousQueries, proto.ErrNoFreeConnection,
-	proto.ErrTooManyParts, proto.ErrCannotScheduleTask, proto.ErrTooManyMutations,
+	proto.ErrTooManyParts, proto.ErrCannotScheduleTask, proto.ErrTooManyMutations, proto.ErrServerOverloaded,
 	// Replication.
 	proto.ErrNoZookeeper, proto.ErrTableIsReadOnly, proto.ErrUnexpectedZookeeperError, proto.ErrTooFewLiveReplicas,
 	proto.ErrUnsatisfiedQuorumForPreviousWrite, proto.ErrReplicaIsNotInQuorum, proto.ErrUnknownStatusOfInsert, proto.ErrUnfinished,

@@ -89,20 +89,6 @@ func (a *Archive) Load(ctx context.Context, previous *State) (*State, error) {
 	return state, a.catchUp(ctx, "%")
 }
 
-// Newest is the version of the checkpoint that readers go by.
-func (a *Archive) Newest(ctx context.Context) (uint64, error) {
-	if err := a.catchUp(ctx, stateTable); err != nil {
-		return 0, err
-	}
-	return a.number(ctx, "SELECT max(version) AS n FROM "+a.stored(stateTable))
-}
-
-// Current reports whether a checkpoint is stored, and its writer is still the archive's.
-func (a *Archive) Current(ctx context.Context, c *checkpoint.Checkpoint) (bool, error) {
-	newest, err := a.Newest(ctx)
-	return c.Precedes(newest), err
-}
-
 // Commit stores a checkpoint and, unless it is nil, a catalog in JSON, in one row.
 func (a *Archive) Commit(ctx context.Context, c *checkpoint.Checkpoint, catalog []byte) error {
 	marks, err := json.Marshal(c)

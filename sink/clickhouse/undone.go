@@ -15,11 +15,11 @@ func (a *Archive) latestByReceipt(cut Cut) string {
 		GROUP BY JSONExtractRaw(record, 'receipt', 'id'), JSONExtractString(record, 'receipt', 'time')`, position, a.stored(endingsTable), cut.condition())
 }
 
-// StandingReceipts returns the newest of the source's receipts that it has not undone.
+// StandingReceipts returns the newest of the source's receipts for archived rows, but for those that it has undone.
 func (a *Archive) StandingReceipts(ctx context.Context, cut Cut, limit int) ([]*change.Receipt, error) {
 	return decoded[*change.Receipt](ctx, a, fmt.Sprintf(`SELECT JSONExtractRaw(latest, 'receipt') FROM (%s)
-		WHERE latest_reason != '%s' AND JSONExtractString(latest, 'receipt', 'mode') != '%s' ORDER BY latest_position DESC LIMIT %d`,
-		a.latestByReceipt(cut), change.Undone, change.RestoreUndone, limit))
+		WHERE latest_reason NOT IN (%s) AND JSONExtractString(latest, 'receipt', 'mode') != '%s' ORDER BY latest_position DESC LIMIT %d`,
+		a.latestByReceipt(cut), reasonList([]change.Reason{change.Undone, change.Discarded}), change.RestoreUndone, limit))
 }
 
 // LastEndings returns, by the key of their receipts, the endings that are the last word on a receipt and have the given reason.

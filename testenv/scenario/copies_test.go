@@ -162,3 +162,39 @@ func TestAFailoverAndAFailback(t *testing.T) {
 		require.Len(t, status(e).Gaps, i+1, fmt.Sprint("move ", i))
 	}
 }
+
+func TestAnAdoptionIsNeededOnlyOnce(t *testing.T) {
+	t.Parallel()
+	tables := []string{"ev", "{name: scratch, archive: false, retention: {keep: 1 month}}"}
+	e := alone(t, "", ev+evRows+testenv.Expired("scratch", 1, 5)).Configure(tables...)
+	e.Sync()
+	other := e.At(testenv.Copy(t, e.Server)).Configure(tables...)
+	e.Must(retainJanuary...)
+	other.Must(adopt...)
+	other.Exec("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
+	other.Sync()
+	other.Same(allOfEv)
+}
+
+func TestRestoreKnowsTheSourceUnderAnotherAddressAfterARestart(t *testing.T) {
+	t.Parallel()
+	e := alone(t, "", ev+evRows).Configure(evKept)
+	e.Must(retainJanuary...)
+	whileStopped(t, e, ":")
+	e.Must("restore", "ev", "--to", testenv.NewProxy(t, e.Server.Port).Through(e.Source), "--execute")
+	e.Sync()
+	e.Same(allOfEv)
+}
+
+func TestAnAdoptionFencesTheOwnerBeforeItsFirstCheckpoint(t *testing.T) {
+	t.Parallel()
+	e := alone(t, "", ev+evRows).Configure(evKept)
+	production := running(e)
+	staging := e.At(testenv.Copy(t, e.Server)).Configure(evKept)
+	staging.Connect().Exec("BEGIN; CREATE TABLE keeps_a_new_slot_waiting ()")
+	staging.Start(adopt...)
+	staging.Await("SELECT EXISTS (SELECT FROM pg_replication_slots)")
+
+	e.Exec("INSERT INTO ev VALUES (9, '2020-01-09', 'after the claim')")
+	says(t, production.Wait(), "another process has taken over the archive")
+}

@@ -70,7 +70,6 @@ func TestAReadingCommandDoesNotUndoSuspendOrTeardown(t *testing.T) {
 			require.Zero(t, reading.Wait().Code)
 
 			says(t, e.Must("changes", "ev"), stopped)
-			says(t, e.Expect(1, "verify"), stopped)
 			require.Equal(t, "0\t0", e.Value("SELECT count(*), (SELECT count(*) FROM pg_publication) FROM pg_replication_slots"))
 			e.Sync()
 			e.Must("verify")

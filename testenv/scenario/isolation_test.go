@@ -121,3 +121,22 @@ func TestACommandCatchesUpWithDDL(t *testing.T) {
 		require.Equal(t, "3\n", e.Script(`cat out/*.csv | grep -c ',7$'`).Wait().Stdout)
 	})
 }
+
+func TestRowsThatHaveLeftTheSourceAreNeverLeftToARepair(t *testing.T) {
+	t.Parallel()
+	e := shared(t, embeddedRelay)
+	twin := e.Twin()
+	twin.Exec(ev + evRows)
+	e.Configure(evKept).Sync()
+	e.Must("backup", "--to", "vault")
+	twin.Exec("INSERT INTO ev VALUES (9, '2020-01-09', 'only in the relay')")
+	e.Must(retainJanuary...)
+	e.DropArchive()
+	e.Must("backup", "restore", "--from", "vault")
+
+	e.Admin("ALTER TABLE " + e.Store() + ".rows_1 ADD CONSTRAINT small CHECK c1 < 9")
+	says(t, e.Expect(1, "run", "--once"), "small")
+	e.Admin("ALTER TABLE " + e.Store() + ".rows_1 DROP CONSTRAINT small")
+	e.Sync()
+	twin.Check("ev")
+}
