@@ -8,7 +8,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/pgsilt/pgsilt/internal/embedded"
@@ -112,8 +114,11 @@ func (e *Env) Age() {
 // DropArchive deletes the archive.
 func (e *Env) DropArchive() {
 	for _, database := range []string{e.database, e.Store()} {
-		_, err := e.post("default", "DROP DATABASE IF EXISTS "+database+" SYNC")
-		require.NoError(e.t, err)
+		// The drop fails if a process that has just been killed still has a CREATE TABLE under way.
+		require.EventuallyWithT(e.t, func(c *assert.CollectT) {
+			_, err := e.post("default", "DROP DATABASE IF EXISTS "+database+" SYNC")
+			assert.NoError(c, err)
+		}, 2*time.Minute, 50*time.Millisecond)
 	}
 }
 

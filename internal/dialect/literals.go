@@ -26,14 +26,16 @@ func Query(sql string, explain Explain) (string, error) {
 	return (&statement{tokens: tokens}).exact(explain)
 }
 
-// Condition is Query for a condition, which decides what is erased or held. It also refuses to divide in floating point.
-func Condition(sql string, explain Explain) (string, error) {
-	return (&statement{tokens: tokenize(sql), isCondition: true}).exact(explain)
+// Condition is Query for a condition, which decides what is erased or held. It also refuses what ClickHouse would work out otherwise
+// than PostgreSQL. For that, sourceTypes has the name of each column's type in PostgreSQL.
+func Condition(sql string, sourceTypes map[string]string, explain Explain) (string, error) {
+	return (&statement{tokens: tokenize(sql), isCondition: true, sourceTypes: sourceTypes}).exact(explain)
 }
 
 type statement struct {
 	tokens      []token
 	isCondition bool
+	sourceTypes map[string]string
 	// divides means that it has a division anywhere.
 	divides bool
 }
@@ -48,7 +50,7 @@ type ruling struct {
 
 func (s *statement) exact(explain Explain) (string, error) {
 	// An exact literal changes the type of the expression around it, and so what the next one meets.
-	for changed := slices.ContainsFunc(s.tokens, mayChange); changed; {
+	for changed := len(s.sourceTypes) > 0 || slices.ContainsFunc(s.tokens, mayChange); changed; {
 		tree, err := explain(untokenize(s.tokens))
 		if err != nil {
 			return "", err
@@ -70,7 +72,7 @@ func mayChange(t token) bool {
 	case text:
 		return strings.ContainsAny(t.value, "0123456789")
 	}
-	return strings.EqualFold(t.source, "NULL")
+	return slices.Contains([]string{"NULL", "%", "MOD", "MODULO"}, strings.ToUpper(t.source))
 }
 
 func (s *statement) rewrite(nodes []*node) (changed bool, err error) {
@@ -80,8 +82,10 @@ func (s *statement) rewrite(nodes []*node) (changed bool, err error) {
 	s.divides = slices.ContainsFunc(nodes, func(n *node) bool { return n.is(divisions) })
 	rulings := map[int]ruling{}
 	for _, n := range nodes {
-		if err := s.checkTextColumn(n); err != nil {
-			return false, err
+		for _, check := range []func(*node) error{s.checkTextColumn, s.checkColumn, s.checkOperation} {
+			if err := check(n); err != nil {
+				return false, err
+			}
 		}
 		for _, value := range scalars.FindAllString(n.value, -1) {
 			if err := s.rule(value, n, rulings); err != nil {

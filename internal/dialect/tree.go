@@ -10,7 +10,7 @@ import (
 type node struct {
 	// kind is the line's first word, such as FUNCTION, CONSTANT or ARGUMENTS.
 	kind string
-	// name is a function's, and value a constant's as the server prints it.
+	// name is a function's or a column's, and value a constant's as the server prints it.
 	name, value, typeName string
 	indent                int
 	parent                *node
@@ -20,7 +20,7 @@ type node struct {
 var (
 	functionLine = regexp.MustCompile(`function_name: (\w+),.* result_type: (.*)`)
 	constantLine = regexp.MustCompile(`constant_value: (.*), constant_value_type: (.*)`)
-	columnLine   = regexp.MustCompile(`.*result_type: (.*?)(, source_id: \d+)?$`)
+	columnLine   = regexp.MustCompile(`column_name: (.*), result_type: (.*?)(, source_id: \d+)?$`)
 )
 
 // parseTree returns all the nodes.
@@ -51,7 +51,7 @@ func parseLine(line string) *node {
 		n.value, n.typeName = match[1], match[2]
 	}
 	if match := columnLine.FindStringSubmatch(line); kind == "COLUMN" && match != nil {
-		n.typeName = match[1]
+		n.name, n.typeName = match[1], match[2]
 	}
 	return n
 }
@@ -83,7 +83,7 @@ var (
 )
 
 func (n *node) is(functions []string) bool {
-	return n != nil && slices.Contains(functions, strings.ToLower(n.name))
+	return n != nil && n.kind == "FUNCTION" && slices.Contains(functions, strings.ToLower(n.name))
 }
 
 // use is a place where a literal meets other values.

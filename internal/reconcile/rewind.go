@@ -69,7 +69,7 @@ func (r *Reconciler) KeepRestored(ctx context.Context, state *clickhouse.State, 
 			continue
 		}
 		for _, s := range t.catalog.Where(func(s *schema.Segment) bool { return s.Table == e.Segment.Table && s.Layout != 0 }) {
-			if kept, err := t.keep(ctx, s, e); err != nil {
+			if kept, err := t.keep(ctx, s, e, saved(e.Receipt)); err != nil {
 				return false, err
 			} else if kept {
 				thinned(s.ID)
@@ -80,9 +80,15 @@ func (r *Reconciler) KeepRestored(ctx context.Context, state *clickhouse.State, 
 }
 
 // keep retires what a restore put into a segment, with a receipt of the archive's own.
-func (t *transaction) keep(ctx context.Context, s *schema.Segment, restore change.Ending) (bool, error) {
+// What the other server did to those rows afterwards is undone with the restore.
+func (t *transaction) keep(ctx context.Context, s *schema.Segment, restore change.Ending, newlyUndone bool) (bool, error) {
 	archive, table := t.Sides.Archive, t.catalog.Table(s.Table)
 	rows := archive.InsertedAt(clickhouse.Selection{Shape: table.Shape(s), Segment: s.ID, Cut: t.cut}, restore.Epoch, restore.LSN)
+	if newlyUndone {
+		if err := archive.Reinstate(ctx, rows, checkpoint.Point{Epoch: restore.Epoch, LSN: restore.LSN}, t.reserve); err != nil {
+			return false, err
+		}
+	}
 	sum, err := archive.Sum(ctx, rows, func() {})
 	if err != nil || sum.Rows == 0 {
 		return false, err
@@ -170,7 +176,7 @@ func (t *transaction) cancel(ctx context.Context, old clickhouse.Selection, stan
 			return err
 		}
 	}
-	again := clickhouse.Again{Segments: t.open(old.Shape.Layout), Since: checkpoint.Epoch(t.catalog.OpenGap().Rewound)}
+	again := clickhouse.Again{Segments: t.open(old.Shape.Layout), Since: checkpoint.Epoch(t.catalog.OpenGap().Rewound), Below: undoneOrdinals}
 	// The source may have gone back to before a column was added.
 	for _, column := range old.Shape.Columns {
 		if old.Table.Column(column.ID).Dropped {

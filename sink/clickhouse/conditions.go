@@ -39,7 +39,14 @@ func (a *Archive) exactCondition(ctx context.Context, t *schema.Table, types map
 		}
 		return "materialize(" + value + ") AS " + identifier(c.name)
 	})
-	return dialect.Condition(condition, func(condition string) (string, error) {
+	sourceTypes := map[string]string{}
+	for _, c := range viewColumns(t) {
+		sourceTypes[c.name] = t.Column(c.id).Type.Name
+	}
+	if strings.TrimSpace(condition) == "" {
+		return condition, nil
+	}
+	return dialect.Condition(condition, sourceTypes, func(condition string) (string, error) {
 		return queryTree(ctx, a.t, satisfying(row, condition))
 	})
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 	"github.com/zeebo/xxh3"
 
-	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/codec"
 	"github.com/pgsilt/pgsilt/internal/digest"
 	"github.com/pgsilt/pgsilt/internal/schema"
@@ -257,20 +256,6 @@ func (a *Archive) Sums(ctx context.Context, shape *schema.Shape, segments []sche
 		sums[schema.SegmentID(owners[row])] = sum
 		return nil
 	})
-}
-
-// Unseen counts the segment's versions within the cut's bounds that its snapshot does not see.
-func (a *Archive) Unseen(ctx context.Context, s Selection) (uint64, error) {
-	return a.number(ctx, a.versions(s, "count()", s.Cut.unseen()))
-}
-
-// Since counts the versions within the cuts' bounds that lie, for each selection, at the LSN beside it or later.
-func (a *Archive) Since(ctx context.Context, selections []Selection, lsns []checkpoint.LSN) (uint64, error) {
-	selects := make([]string, len(selections))
-	for i, s := range selections {
-		selects[i] = a.versions(s, "count()", fmt.Sprintf("_epoch >= %d AND _lsn >= %d", s.Cut.Since, lsns[i]))
-	}
-	return a.number(ctx, "SELECT sum(n) AS n FROM ("+strings.Join(selects, " UNION ALL ")+")")
 }
 
 // LastWrite is when the segment last changed other than by retention, or else when it was copied.

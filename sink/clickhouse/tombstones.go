@@ -53,6 +53,7 @@ type Again struct {
 	Since checkpoint.Epoch
 	// Ignored lists columns in which they may differ.
 	Ignored []schema.ColumnID
+	Below   uint64 // with Since, the ordinal from which rows were reinstated, not found in the source
 }
 
 // Revive cancels those rows of old that were written again, unchanged, in the same layout.
@@ -67,7 +68,7 @@ func (a *Archive) Revive(ctx context.Context, old Selection, among Again, reserv
 	again := fmt.Sprintf(" FROM %s WHERE _segment IN %s AND NOT _replaces AND _lsn >= %d AND %s",
 		a.stored(rowsTable(old.Shape.Layout)), array(among.Segments), among.From, old.Cut.condition())
 	if among.Since != 0 {
-		again += fmt.Sprint(" AND _xid = 0 AND _epoch >= ", among.Since)
+		again += fmt.Sprint(" AND _xid = 0 AND _epoch >= ", among.Since, " AND _seq < ", among.Below)
 	}
 	if byKey {
 		old.keys = fmt.Sprintf("(%s) IN (SELECT %[1]s%s)", key, again)

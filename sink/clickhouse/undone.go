@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/pgsilt/pgsilt/checkpoint"
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/codec"
 )
@@ -48,4 +49,30 @@ func (s Selection) cancellation() change.Op {
 		return change.Recall
 	}
 	return change.Return
+}
+
+// Reinstate makes the rows that a restore inserted at a place stand with the values that it gave them, whatever has happened to them since.
+// Current selects what stands of them now. It leaves out those that have been retired again.
+func (a *Archive) Reinstate(ctx context.Context, current Selection, restored checkpoint.Point, reserve Reserve) error {
+	block, table := codec.NewBlock(current.Shape), a.stored(rowsTable(current.Shape.Layout))
+	key, columns := names(block.Key()), names(block.Columns())
+	then := current
+	then.Cut.Bounds = current.Cut.Bounds.UpTo(checkpoint.Point{Epoch: restored.Epoch, LSN: restored.LSN + 1})
+	then.keys += fmt.Sprintf(" AND (%s) NOT IN (SELECT %[1]s FROM %s WHERE _replaces AND _op = 'retire' AND _segment = %d AND %s > %s AND %s)",
+		key, table, current.Segment, position, Place{restored.Epoch, restored.LSN + 1, 0}.sql(), current.Cut.condition())
+	want, err := a.Sum(ctx, then, func() {})
+	if err != nil {
+		return err
+	}
+	got, err := a.Sum(ctx, current, func() {})
+	if err != nil || got == want {
+		return err
+	}
+	if err := a.Vacate(ctx, current, reserve); err != nil {
+		return err
+	}
+	at := reserve(want.Rows)
+	return a.exec(ctx, fmt.Sprintf(`INSERT INTO %s (_segment, %s, _epoch, _lsn, _seq, _xid, _committed_at, _op)
+		SELECT _segment, %[2]s, %d, %d, %d + rowNumberInAllBlocks(), 0, fromUnixTimestamp64Micro(toInt64(%d)), 'insert' FROM (%s)`,
+		table, columns, current.Cut.Bounds.Epoch(), uint64(at.LSN), at.Seq, at.Micros, a.selection(then, "_segment, "+columns)))
 }

@@ -198,3 +198,24 @@ func TestAnAdoptionFencesTheOwnerBeforeItsFirstCheckpoint(t *testing.T) {
 	e.Exec("INSERT INTO ev VALUES (9, '2020-01-09', 'after the claim')")
 	says(t, production.Wait(), "another process has taken over the archive")
 }
+
+func TestRowsThatWereRestoredOnACopyComeBackAsTheyWereProven(t *testing.T) {
+	t.Parallel()
+	e := alone(t, "", "")
+	twin := e.Twin()
+	twin.Exec(everyMode)
+	e.Configure(everyPolicy...).Must(retainJanuary...)
+	staging := e.At(testenv.Copy(t, e.Server)).Configure(everyPolicy...)
+	staging.Must(adopt...)
+	for _, table := range everyTable {
+		staging.Must("restore", table, "--execute")
+		staging.Exec("UPDATE "+table+" SET v = 'scrubbed'", "DELETE FROM "+table+" WHERE id = 2")
+	}
+	staging.Sync()
+
+	e.Must(adopt...)
+	twin.Check(everyTable...)
+	for _, table := range everyTable {
+		e.Must("audit", table)
+	}
+}

@@ -133,9 +133,11 @@ func TestStatusNamesWhatARepairWaitsFor(t *testing.T) {
 	t.Parallel()
 	e := testenv.On(testenv.NewDatabase(t, testenv.Postgres(t, "fsync=off", "max_prepared_transactions=1")), ev+evRows)
 	running(e.Configure("ev"))
-	e.Exec("BEGIN; CREATE TABLE other (); PREPARE TRANSACTION 'forgotten'", "ALTER TABLE ev ADD c int DEFAULT 5")
+	e.Exec("BEGIN; UPDATE ev SET v = 'open' WHERE id = 1; PREPARE TRANSACTION 'forgotten'") // no lock can get round one in the table itself
+	e.Admin("ALTER TABLE " + e.Store() + ".rows_1 DELETE WHERE c1 = 2")
+	e.Start("verify", "--repair")
 	testenv.Eventually(t, "status to name it", func() bool { return strings.Contains(status(e).Stalled, "the prepared transaction 'forgotten'") })
 	require.Positive(t, status(e).LagBytes)
 	e.Exec("ROLLBACK PREPARED 'forgotten'")
-	e.AwaitRead("15", "SELECT sum(c) FROM ev")
+	e.AwaitRead("3", "SELECT count() FROM ev")
 }
