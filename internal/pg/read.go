@@ -77,7 +77,7 @@ func (db *DB) watchdog(ctx context.Context, pid uint32, token int32) error {
 		END LOOP; END $$`, token, pid, min(db.Budget/3, 250*time.Millisecond).Milliseconds()))
 	switch {
 	case err == nil || ctx.Err() != nil:
-		return nil
+		return nil //nolint:nilerr // the read's own context has ended, and the read reports that
 	case Is(err, raised):
 		return &BusyError{Reason: Message(err)}
 	}

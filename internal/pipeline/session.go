@@ -176,7 +176,7 @@ func (s *session) close(ctx context.Context) error {
 // keepEpoch lets the next session go on in the same epoch, if no row lies beyond the checkpoint.
 func (s *session) keepEpoch(ctx context.Context) error {
 	if s.applier.torn || s.tracker.failed != nil || s.bridge != nil {
-		return nil
+		return nil //nolint:nilerr // the session has already reported the tracker's failure
 	}
 	if err := s.beat(ctx); err != nil {
 		return err
