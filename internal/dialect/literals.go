@@ -29,7 +29,11 @@ func Query(sql string, explain Explain) (string, error) {
 // Condition is Query for a condition, which decides what is erased or held. It also refuses what ClickHouse would work out otherwise
 // than PostgreSQL. For that, sourceTypes has the name of each column's type in PostgreSQL.
 func Condition(sql string, sourceTypes map[string]string, explain Explain) (string, error) {
-	return (&statement{tokens: tokenize(sql), isCondition: true, sourceTypes: sourceTypes}).exact(explain)
+	tokens := tokenize(sql)
+	if err := checkEscapes(tokens); err != nil {
+		return "", err
+	}
+	return (&statement{tokens: tokens, isCondition: true, sourceTypes: sourceTypes}).exact(explain)
 }
 
 type statement struct {

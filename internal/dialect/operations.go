@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -50,6 +51,25 @@ func (s *statement) checkColumn(n *node) error {
 		}
 		return problem.Usage(fmt.Sprintf("ClickHouse does not compare %s, of type %s, as PostgreSQL does", n.name, sourceType),
 			fmt.Sprintf("to compare its text, as `pgsilt query` shows it, write %s(%s)", asText, n.name))
+	}
+	return nil
+}
+
+// escapes finds each backslash with the character after it, and captures those that ClickHouse reads as a control character or a byte.
+var escapes = regexp.MustCompile(`(?s)\\(?:([abefnrtvx0N])|.)`)
+
+// checkEscapes refuses a text such as 'C:\new', which has a backslash in PostgreSQL and a line break in ClickHouse.
+func checkEscapes(tokens []token) error {
+	for _, t := range tokens {
+		if t.kind != text || !strings.HasPrefix(t.source, "'") {
+			continue
+		}
+		for _, escape := range escapes.FindAllStringSubmatch(t.source, -1) {
+			if escape[1] != "" {
+				return problem.Usage(fmt.Sprintf("ClickHouse reads %s in %s as an escape, and PostgreSQL does not", escape[0], t.source),
+					`write \\ for a backslash, or 'a' || char(10) || 'b' for a line break or another byte`)
+			}
+		}
 	}
 	return nil
 }

@@ -159,13 +159,13 @@ func TestChildrenAreFoundByKeysThatNoLiteralHolds(t *testing.T) {
 
 func TestAConditionThatClickHouseWouldWorkOutOtherwiseIsRefused(t *testing.T) {
 	t.Parallel()
-	e := testenv.New(t, `CREATE TABLE w (id int PRIMARY KEY, c char(5), tm time, iv interval, n numeric, m numeric(12, 2), a int[], u uuid);
-		INSERT INTO w VALUES (1, 'ab', '09:00', '10 days', 1e30, 19.99, NULL, gen_random_uuid()), (2, 'cd', '12:00', '1 day', 2, 20, '{1}', NULL)`)
+	e := testenv.New(t, `CREATE TABLE w (id int PRIMARY KEY, c char(5), tm time, iv interval, n numeric, m numeric(12, 2), a int[], u uuid, path text);
+		INSERT INTO w VALUES (1, 'ab', '09:00', '10 days', 1e30, 19.99, NULL, gen_random_uuid(), 'C:\new'), (2, 'cd', '12:00', '1 day', 2, 20, '{1}', NULL, E'a\nb')`)
 	e.Configure("w").Sync()
 	for condition, fix := range map[string]string{
 		"c <> 'ab'": "trimRight(c)", "tm < '9:30'": "toString(tm)", "tm IN ('09:00')": "toString(tm)", "iv BETWEEN '0' AND '3 days'": "toString(iv)",
 		"n * n < 6": "toFloat64(a)", "m / 3 = 6.66": "multiply the other side", "m % 1 = 0": "whole number", "a IS NULL": "empty(a)",
-		"u > '80000000-0000-0000-0000-000000000000'": "toString(u)",
+		"u > '80000000-0000-0000-0000-000000000000'": "toString(u)", `path = 'C:\new'`: "for a backslash",
 	} {
 		says(t, e.Expect(2, "erase", "w", "--where", condition), fix)
 	}
@@ -173,6 +173,7 @@ func TestAConditionThatClickHouseWouldWorkOutOtherwiseIsRefused(t *testing.T) {
 	for advised, meant := range map[string]string{
 		"trimRight(c) <> 'ab'": "c <> 'ab'", "toString(tm) < '09:30'": "tm < '9:30'", "toFloat64(n) * toFloat64(n) < 6": "n * n < 6",
 		"toInt64(m * 100) % 100 = 0": "m % 1 = 0", "empty(a)": "a IS NULL",
+		`path = 'C:\\new'`: `path = 'C:\new'`, "path = 'a' || char(10) || 'b'": `path = E'a\nb'`,
 	} {
 		exported := testenv.JSON[app.Exported](e, 0, "export", "w", "--where", advised, "--to", t.TempDir())
 		require.Equal(t, e.Value("SELECT count(*) FROM w WHERE "+meant), fmt.Sprint(exported.Rows), advised)
