@@ -12,6 +12,7 @@ import (
 const (
 	numericHeader = 8
 	negative      = 0x4000
+	notANumber    = 0xc000
 	plusInfinity  = 0xd000
 	minusInfinity = 0xf000
 	maxPrecision  = 76

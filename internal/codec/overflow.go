@@ -3,11 +3,12 @@ package codec
 import (
 	"encoding/binary"
 	"slices"
+	"strings"
 
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
 
-// Spill says where to find the values of a numeric column that are too precise or too large for its stored type.
+// Spill says where to find the values of a column that its stored type cannot hold.
 type Spill struct {
 	ID schema.ColumnID
 	// Overflow is the stored column that has them. Their entry starts with Start, and follows at most Before others.
@@ -17,10 +18,37 @@ type Spill struct {
 	// Key means that such a value is stored as the type's bound, and not as NULL.
 	Key   bool
 	Array bool
+
+	storedType string
 }
 
-// Spills returns, in order of id, one for each of a layout's columns that can have such values.
-func Spills(layout *schema.Layout) (spills []Spill) {
+// Spills returns, in order of id, one for each of a layout's numeric columns that can have values too precise or too large for its type.
+func Spills(layout *schema.Layout) []Spill {
+	return slices.DeleteFunc(allSpills(layout), func(s Spill) bool { return s.storedType != unbounded.String() })
+}
+
+// StandIn returns the spill of a date, a time or a numeric, and the ways in which its entry can start if
+// the column has a stand-in: for a moment outside the years 1 to 9999, for NaN, or for an infinity.
+func StandIn(layout *schema.Layout, id schema.ColumnID) (spill Spill, starts [][]byte) {
+	spills := allSpills(layout)
+	i := slices.IndexFunc(spills, func(s Spill) bool { return s.ID == id && !s.Array })
+	if i < 0 {
+		return spill, nil
+	}
+	spill = spills[i]
+	switch {
+	case spill.storedType == date.name, spill.storedType == timestamp.name:
+		starts = append(starts, spill.Start)
+	case strings.HasPrefix(spill.storedType, "Decimal"):
+		for _, sign := range []uint16{notANumber, plusInfinity, minusInfinity} {
+			noDigits := slices.Concat(spill.Start, []byte{numericHeader, 0, 0, 0, 0})
+			starts = append(starts, binary.BigEndian.AppendUint16(noDigits, sign))
+		}
+	}
+	return spill, starts
+}
+
+func allSpills(layout *schema.Layout) (spills []Spill) {
 	entries := map[string]int{}
 	byID := func(a, b schema.Field) int { return int(a.ID) - int(b.ID) }
 	for _, field := range slices.SortedFunc(slices.Values(layout.Fields), byID) {
@@ -31,10 +59,9 @@ func Spills(layout *schema.Layout) (spills []Spill) {
 		if key {
 			overflow = keyOverflowName
 		}
-		if vector := vectorFor(field.Type, key); vector.name == unbounded.String() {
-			start := binary.AppendUvarint(nil, uint64(field.ID))
-			spills = append(spills, Spill{ID: field.ID, Overflow: overflow, Start: start, Before: entries[overflow], Key: key, Array: vector.array})
-		}
+		vector := vectorFor(field.Type, key)
+		spills = append(spills, Spill{ID: field.ID, Overflow: overflow, Start: binary.AppendUvarint(nil, uint64(field.ID)),
+			Before: entries[overflow], Key: key, Array: vector.array, storedType: vector.name})
 		entries[overflow]++
 	}
 	return spills

@@ -85,7 +85,7 @@ func TestARewriteDependsOnWhatALiteralMeets(t *testing.T) {
 		{"Date32", "Tuple_('9999-12-31', '2020-01-01')", "x IN ('9999-12-31', '2020-01-01')", "x IN ((toDate32('1970-01-01') + 2932896), '2020-01-01')"},
 		{"String", "'9999-12-31'", "x IN ('9999-12-31')", "x IN ('9999-12-31')"},
 	} {
-		got, err := Condition(c.written, nil, func(sql string) (string, error) {
+		got, err := Condition(c.written, Columns{}, func(sql string) (string, error) {
 			if sql != c.written {
 				return "QUERY id: 0", nil
 			}

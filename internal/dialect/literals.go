@@ -27,19 +27,19 @@ func Query(sql string, explain Explain) (string, error) {
 }
 
 // Condition is Query for a condition, which decides what is erased or held. It also refuses what ClickHouse would work out otherwise
-// than PostgreSQL. For that, sourceTypes has the name of each column's type in PostgreSQL.
-func Condition(sql string, sourceTypes map[string]string, explain Explain) (string, error) {
+// than PostgreSQL.
+func Condition(sql string, columns Columns, explain Explain) (string, error) {
 	tokens := tokenize(sql)
 	if err := checkEscapes(tokens); err != nil {
 		return "", err
 	}
-	return (&statement{tokens: tokens, isCondition: true, sourceTypes: sourceTypes}).exact(explain)
+	return (&statement{tokens: tokens, isCondition: true, columns: columns}).exact(explain)
 }
 
 type statement struct {
 	tokens      []token
 	isCondition bool
-	sourceTypes map[string]string
+	columns     Columns
 	// divides means that it has a division anywhere.
 	divides bool
 }
@@ -54,7 +54,7 @@ type ruling struct {
 
 func (s *statement) exact(explain Explain) (string, error) {
 	// An exact literal changes the type of the expression around it, and so what the next one meets.
-	for changed := len(s.sourceTypes) > 0 || slices.ContainsFunc(s.tokens, mayChange); changed; {
+	for changed := len(s.columns.SourceTypes) > 0 || slices.ContainsFunc(s.tokens, mayChange) || s.mayMiss(); changed; {
 		tree, err := explain(untokenize(s.tokens))
 		if err != nil {
 			return "", err
@@ -86,7 +86,7 @@ func (s *statement) rewrite(nodes []*node) (changed bool, err error) {
 	s.divides = slices.ContainsFunc(nodes, func(n *node) bool { return n.is(divisions) })
 	rulings := map[int]ruling{}
 	for _, n := range nodes {
-		for _, check := range []func(*node) error{s.checkTextColumn, s.checkColumn, s.checkOperation} {
+		for _, check := range []func(*node) error{s.checkTextColumn, s.checkColumn, s.checkStandIn, s.checkOperation, s.checkWindow, checkCount} {
 			if err := check(n); err != nil {
 				return false, err
 			}

@@ -36,7 +36,7 @@ func (s *statement) checkOperation(n *node) error {
 
 // checkColumn refuses a condition's use of a column that the views have in a type which behaves otherwise than PostgreSQL's.
 func (s *statement) checkColumn(n *node) error {
-	sourceType, known := s.sourceTypes[n.name]
+	sourceType, known := s.columns.SourceTypes[n.name]
 	if n.kind != "COLUMN" || !known {
 		return nil
 	}

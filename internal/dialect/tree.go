@@ -59,6 +59,17 @@ func parseLine(line string) *node {
 // isLiteral is false of a constant that the server has worked out, which has its expression under it.
 func (n *node) isLiteral() bool { return n.kind == "CONSTANT" && len(n.children) == 0 }
 
+// child returns the first of a kind, or nil.
+func (n *node) child(kind string) *node {
+	if i := slices.IndexFunc(n.children, func(c *node) bool { return c.kind == kind }); i >= 0 {
+		return n.children[i]
+	}
+	return nil
+}
+
+// arguments returns those of a function that has some.
+func (n *node) arguments() []*node { return n.child("ARGUMENTS").child("LIST").children }
+
 // caller returns the function that n is an argument of, or nil, and that argument: n, or the constant that it was folded into.
 func (n *node) caller() (function, argument *node) {
 	for n.parent.kind == "EXPRESSION" && n.parent.parent.kind == "CONSTANT" {

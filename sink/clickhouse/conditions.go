@@ -2,7 +2,9 @@ package clickhouse
 
 import (
 	"context"
+	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/pgsilt/pgsilt/internal/codec"
 	"github.com/pgsilt/pgsilt/internal/dialect"
@@ -39,16 +41,34 @@ func (a *Archive) exactCondition(ctx context.Context, t *schema.Table, types map
 		}
 		return "materialize(" + value + ") AS " + identifier(c.name)
 	})
-	sourceTypes := map[string]string{}
+	sourceTypes, hasStandIn := map[string]string{}, map[string]func() (bool, error){}
 	for _, c := range viewColumns(t) {
 		sourceTypes[c.name] = t.Column(c.id).Type.Name
+		hasStandIn[c.name] = sync.OnceValues(func() (bool, error) { return a.hasStandIn(ctx, t, c.id) })
 	}
+	columns := dialect.Columns{SourceTypes: sourceTypes, HasStandIn: func(name string) (bool, error) { return hasStandIn[name]() }}
 	if strings.TrimSpace(condition) == "" {
 		return condition, nil
 	}
-	return dialect.Condition(condition, sourceTypes, func(condition string) (string, error) {
+	return dialect.Condition(condition, columns, func(condition string) (string, error) {
 		return queryTree(ctx, a.t, satisfying(row, condition))
 	})
+}
+
+// hasStandIn reports whether any version of a table's rows has NaN or an infinity in a column, or a moment outside the years 1 to 9999.
+func (a *Archive) hasStandIn(ctx context.Context, t *schema.Table, id schema.ColumnID) (bool, error) {
+	for _, layout := range t.Layouts {
+		spill, starts := codec.StandIn(layout, id)
+		if starts == nil {
+			continue
+		}
+		n := numeric{Spill: spill, Table: a.stored(rowsTable(layout.ID)),
+			Prefixes: "[" + join(starts, func(start []byte) string { return fmt.Sprintf("unhex('%X')", start) }) + "]"}
+		if found, err := a.number(ctx, n.render("stand-ins")); found > 0 || err != nil {
+			return found > 0, err
+		}
+	}
+	return false, nil
 }
 
 // queryTree has the server resolve the names and types in a SELECT.

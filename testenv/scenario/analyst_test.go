@@ -88,3 +88,25 @@ func TestAnalystsGetTheTwinsAnswers(t *testing.T) {
 		}
 	})
 }
+
+func TestAQueryThatWouldMistakeAMissingRowIsRefused(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, buyersAndSales).Configure("buyer", "sale")
+	e.Sync()
+	const sales = "(SELECT count(*) FROM sale s WHERE s.buyer_id = b.id)"
+	for _, c := range []struct{ written, advice, advised string }{
+		{sales, "coalesce", "coalesce(" + sales + ", 0)"},
+		{"lag(id) OVER (ORDER BY id)", "toNullable", "lag(toNullable(id)) OVER (ORDER BY id)"},
+		{"last_value(credit) OVER (ORDER BY id)", "RESPECT NULLS", "last_value(credit) RESPECT NULLS OVER (ORDER BY id)"},
+		{written: "lead(credit) OVER (ORDER BY id), lag(id, 1, -1) OVER (ORDER BY id), first_value(id) OVER (ORDER BY id), (SELECT count(*) FROM sale)"},
+	} {
+		const query = "SELECT id, %s FROM buyer b ORDER BY id"
+		sql := fmt.Sprintf(query, c.written)
+		wanted := e.Value(sql)
+		if c.advice != "" {
+			says(t, e.Expect(2, "query", sql), c.advice)
+			sql = fmt.Sprintf(query, c.advised)
+		}
+		require.Equal(t, wanted, strings.TrimSpace(e.Must("query", sql).Stdout), sql)
+	}
+}

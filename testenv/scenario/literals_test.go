@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -177,5 +178,26 @@ func TestAConditionThatClickHouseWouldWorkOutOtherwiseIsRefused(t *testing.T) {
 	} {
 		exported := testenv.JSON[app.Exported](e, 0, "export", "w", "--where", advised, "--to", t.TempDir())
 		require.Equal(t, e.Value("SELECT count(*) FROM w WHERE "+meant), fmt.Sprint(exported.Rows), advised)
+	}
+}
+
+func TestAConditionDoesNotTakeAStandInForTheValue(t *testing.T) {
+	t.Parallel()
+	// The address has the bytes with which an entry for the last column would start.
+	e := testenv.New(t, `CREATE TABLE w (id int PRIMARY KEY, ip inet, m numeric(8, 2), n numeric, until date, at timestamptz, sound numeric, ends date);
+		INSERT INTO w VALUES (1, '8.4.8.4', 'NaN', '-Infinity', 'infinity', '-infinity', 1 / 3.0 ^ 30, '9999-12-31'),
+			(2, NULL, NULL, 1, '9999-12-31', '9999-12-31', NULL, NULL), (3, NULL, 5, 2, '2020-01-01', 'infinity', 1, '2020-01-01')`)
+	e.Configure("w").Sync()
+	for condition, fix := range map[string]string{
+		"m IS NULL": "identity(m)", "n < 2": "identity(n)", "until = '9999-12-31'": "identity(until)", "at >= '0001-01-01'": "identity(at)",
+	} {
+		says(t, e.Expect(2, "erase", "w", "--where", condition), fix)
+	}
+	for written, meant := range map[string]string{
+		"identity(m) IS NULL": "m IS NULL OR m = 'NaN'", "identity(until) = '9999-12-31'": "until >= '9999-12-31'",
+		"until > '9999-12-30'": "", "at = '9999-12-31'": "", "sound IS NULL": "", "ends = '9999-12-31'": "",
+	} {
+		exported := testenv.JSON[app.Exported](e, 0, "export", "w", "--where", written, "--to", t.TempDir())
+		require.Equal(t, e.Value("SELECT count(*) FROM w WHERE "+cmp.Or(meant, written)), fmt.Sprint(exported.Rows), written)
 	}
 }

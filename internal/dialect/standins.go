@@ -1,0 +1,61 @@
+package dialect
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pgsilt/pgsilt/internal/problem"
+)
+
+// The views have a stand-in for a value that ClickHouse's type lacks: NULL for NaN, and the last or first moment for an infinite date.
+// A condition that would take the stand-in for the value is refused.
+
+// Columns is what a condition's table knows of them, by name.
+type Columns struct {
+	// SourceTypes has the name of each one's type in PostgreSQL.
+	SourceTypes map[string]string
+	// HasStandIn reports whether any version of a row has one in a column.
+	HasStandIn func(name string) (bool, error)
+}
+
+func (s *statement) checkStandIn(n *node) error {
+	if _, known := s.columns.SourceTypes[n.name]; n.kind != "COLUMN" || !known {
+		return nil
+	}
+	if function, _ := n.caller(); function == nil || function.is([]string{"identity"}) {
+		return nil
+	}
+	var cause string
+	switch {
+	case strings.Contains(n.typeName, "Decimal"):
+		cause = "is NaN or infinite in some rows, which the archive's views show as NULL"
+	case s.namesBound(n.typeName):
+		cause = "is infinite, or outside the years 1 to 9999, in some rows, which the archive's views show as the nearest moment in those years"
+	default:
+		return nil
+	}
+	if found, err := s.columns.HasStandIn(n.name); !found {
+		return err
+	}
+	return problem.Usage(fmt.Sprintf("%s %s, so the condition could take other rows than in PostgreSQL", n.name, cause),
+		fmt.Sprintf("choose the rows by other columns; or, to take them as the views show them, write identity(%s)", n.name))
+}
+
+// namesBound reports whether a literal is at or beyond the first or the last value that a view shows of a type of dates or times.
+func (s *statement) namesBound(typeName string) bool {
+	types := dateTypes(typeName)
+	if types == nil {
+		return false
+	}
+	var first time.Time
+	last := time.Date(9999, time.December, 31, 0, 0, 0, 0, time.UTC)
+	if types[0].hasClock {
+		last = last.Add(24*time.Hour - time.Microsecond)
+	}
+	return slices.ContainsFunc(s.tokens, func(t token) bool {
+		m, isMoment := parseMoment(t.value)
+		return t.kind == text && isMoment && (!m.After(first) || !m.Before(last))
+	})
+}
