@@ -217,8 +217,12 @@ func (a *Archive) Insert(ctx context.Context, block *sink.Block) error {
 func (a *Archive) insert(ctx context.Context, table string, columns proto.Input) error {
 	ctx, cancel := context.WithTimeout(ctx, writeLimit)
 	defer cancel()
-	if err := a.t.insert(ctx, a.stored(table), columns); err != nil {
-		return fmt.Errorf("writing to %s.%s: %w", a.store, table, plain(err))
+	err := plain(a.t.insert(ctx, a.stored(table), columns))
+	if hasCode(err, codeUnknownTable) {
+		return a.missing(table)
+	}
+	if err != nil {
+		return fmt.Errorf("writing to %s.%s: %w", a.store, table, err)
 	}
 	return nil
 }

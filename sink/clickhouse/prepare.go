@@ -249,8 +249,7 @@ func (a *Archive) prepareLayout(ctx context.Context, layout *schema.Layout, foun
 	case exists:
 		sql = "ALTER TABLE " + a.stored(table.name) + " " + join(definitions, func(d codec.Definition) string { return "ADD COLUMN IF NOT EXISTS " + d.Name + " " + d.Type })
 	case layout.Created:
-		return problem.New(fmt.Sprintf("the storage table %s.%s is missing", a.store, table.name),
-			"rename it back, or restore it from a backup; pgsilt does not put an empty table in its place")
+		return a.missing(table.name)
 	default:
 		sql = fmt.Sprintf(`CREATE TABLE %s%s (
 			_replaces Bool MATERIALIZED _op NOT IN ('copy', 'insert'), _segment UInt32, _epoch UInt32, _lsn UInt64,
@@ -269,4 +268,9 @@ func (a *Archive) prepareLayout(ctx context.Context, layout *schema.Layout, foun
 		return err
 	}
 	return a.exec(ctx, "ALTER TABLE "+a.stored(table.name)+a.onCluster+" MODIFY COMMENT "+literal(a.comment(table)))
+}
+
+func (a *Archive) missing(table string) error {
+	return problem.New(fmt.Sprintf("the storage table %s.%s is missing", a.store, table),
+		"rename it back, or restore it from a backup; pgsilt does not put an empty table in its place")
 }
