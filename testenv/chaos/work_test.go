@@ -153,7 +153,7 @@ func (w *work) removals(mode string) string {
 
 // awaitRemovals waits until there has been a removal of each kind under the writes, or the checks would say little.
 func (w *work) awaitRemovals() {
-	testenv.Eventually(w.t, "removals", func() bool { return w.removals("drop") != "0" && w.removals("delete") != "0" })
+	testenv.Patiently(w.t, "removals", func() bool { return w.removals("drop") != "0" && w.removals("delete") != "0" })
 }
 
 // check holds the archive to the record, with all faults mended and the work stopped.
