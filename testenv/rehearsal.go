@@ -13,7 +13,7 @@ import (
 // Rehearsing has retention rehearse as it does for users.
 //
 // A rehearsal takes seconds, and each test has an archive of its own. So otherwise, on the tests' own
-// engine, an archive that exists before the first removal is given the record of one.
+// engine, the archive is given the record of one before the first removal.
 func (e *Env) Rehearsing() *Env {
 	e.rehearsing = true
 	return e
@@ -24,13 +24,16 @@ func (e *Env) spareRehearsal(args []string) {
 	if e.rehearsing || e.Archive == "" || os.Getenv(outsideVariable) != "" || !slices.Contains(args, "retain") || !slices.Contains(args, "--execute") {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	archive, err := clickhouse.Open(ctx, e.Archive, &config.Config{Name: e.Name})
 	if err != nil {
 		return
 	}
 	defer archive.Close()
+	if state, err := archive.Load(ctx, nil); err != nil || state == nil && archive.Create(ctx) != nil {
+		return
+	}
 	scratch, err := archive.Scratch(ctx, e.Archive)
 	if err != nil {
 		return
