@@ -29,11 +29,11 @@ func Query(sql string, explain Explain) (string, error) {
 // Condition is Query for a condition, which decides what is erased or held. It also refuses what ClickHouse would work out otherwise
 // than PostgreSQL.
 func Condition(sql string, columns Columns, explain Explain) (string, error) {
-	tokens := tokenize(sql)
-	if err := checkEscapes(tokens); err != nil {
+	s := &statement{tokens: withUnicodeCase(tokenize(sql)), isCondition: true, columns: columns}
+	if err := s.checkEscapes(); err != nil {
 		return "", err
 	}
-	return (&statement{tokens: tokens, isCondition: true, columns: columns}).exact(explain)
+	return s.exact(explain)
 }
 
 type statement struct {
@@ -76,7 +76,7 @@ func mayChange(t token) bool {
 	case text:
 		return strings.ContainsAny(t.value, "0123456789")
 	}
-	return slices.Contains([]string{"NULL", "%", "MOD", "MODULO"}, strings.ToUpper(t.source))
+	return slices.Contains([]string{"NULL", "%", "MOD", "MODULO", ":", "CAST"}, strings.ToUpper(t.source))
 }
 
 func (s *statement) rewrite(nodes []*node) (changed bool, err error) {
@@ -85,8 +85,10 @@ func (s *statement) rewrite(nodes []*node) (changed bool, err error) {
 	}
 	s.divides = slices.ContainsFunc(nodes, func(n *node) bool { return n.is(divisions) })
 	rulings := map[int]ruling{}
+	checks := []func(*node) error{s.checkTextColumn, s.checkColumn, s.checkStandIn, s.checkOperation, s.checkQuotient,
+		checkCast, s.checkTextFunction, s.checkWindow, checkCorrelated}
 	for _, n := range nodes {
-		for _, check := range []func(*node) error{s.checkTextColumn, s.checkColumn, s.checkStandIn, s.checkOperation, s.checkWindow, checkCount} {
+		for _, check := range checks {
 			if err := check(n); err != nil {
 				return false, err
 			}

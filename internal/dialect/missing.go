@@ -17,6 +17,8 @@ var (
 	ends         = strings.Fields("first_value last_value")
 	resolvedEnds = append(strings.Fields("any anylast anyornull anylastornull"), ends...)
 	counts       = strings.Fields("count countif countdistinct uniq uniqexact")
+	// nullTolerant can give a value for NULL.
+	nullTolerant = append(strings.Fields("isnull isnotnull isdistinctfrom isnotdistinctfrom casewithexpression and or"), choices...)
 )
 
 func (s *statement) checkWindow(n *node) error {
@@ -26,27 +28,35 @@ func (s *statement) checkWindow(n *node) error {
 		return problem.Usage(fmt.Sprintf("ClickHouse's %s gives a zero, not NULL, where there is no such row", n.name),
 			fmt.Sprintf("put toNullable round its first argument, as in %s(toNullable(id))", n.name))
 	case n.is(resolvedEnds) && s.names(ends) && n.child("WINDOW") != nil && strings.Contains(n.arguments()[0].typeName, "Nullable("):
-		return problem.Usage("ClickHouse's first_value and last_value pass over NULLs", "write last_value(...) RESPECT NULLS OVER ...; or anyLast, to pass over them")
+		return problem.Usage("ClickHouse's first_value and last_value pass over NULLs", "write RESPECT NULLS before OVER; or any and anyLast, to pass over them")
 	}
 	return nil
 }
 
-// checkCount refuses a count in a correlated subquery, which gives NULL where it should give 0.
-func checkCount(n *node) error {
-	if !n.is(counts) {
+// checkCorrelated refuses a correlated subquery that aggregates, unless it is NULL for no rows. ClickHouse gives NULL then, whatever it selects.
+func checkCorrelated(query *node) error {
+	if query.kind != "QUERY" || query.child("CORRELATED") == nil || query.child("GROUP") != nil {
 		return nil
 	}
-	query := n
-	for query.kind != "QUERY" && query.parent != nil {
-		query = query.parent
+	around, _ := query.caller()
+	for _, list := range query.children {
+		selected := list.child("LIST")
+		if list.kind != "PROJECTION" || selected == nil || around.is([]string{"exists"}) {
+			continue
+		}
+		aggregates := selected.contains(func(n *node) bool { return n.isAggregate })
+		mayHaveValue := selected.contains(func(n *node) bool { return n.is(counts) || n.is(nullTolerant) })
+		isBareCount := selected.children[0].is(counts)
+		if aggregates && mayHaveValue && (!isBareCount || !isZeroIfNull(around)) {
+			return problem.Usage("ClickHouse gives NULL when a correlated subquery aggregates no rows",
+				"select only the aggregate there, and do the rest outside, as in coalesce((SELECT count(*) ...), 0) + 1")
+		}
 	}
-	if query.child("CORRELATED") == nil || query.child("GROUP") != nil {
-		return nil
-	}
-	if function, _ := query.caller(); function.is([]string{"coalesce", "ifnull", "exists"}) {
-		return nil
-	}
-	return problem.Usage("ClickHouse gives NULL, not 0, when a correlated subquery counts no rows", "write coalesce((SELECT count(*) ...), 0)")
+	return nil
+}
+
+func isZeroIfNull(function *node) bool {
+	return function.is([]string{"coalesce", "ifnull"}) && function.arguments()[len(function.arguments())-1].value == "UInt64_0"
 }
 
 // mayMiss is false of a statement that has none of those.

@@ -2,7 +2,6 @@ package dialect
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -10,13 +9,6 @@ import (
 )
 
 // Some operations mean something else in ClickHouse than in PostgreSQL, whatever their literals. They are refused.
-
-var (
-	orderings = strings.Fields("less lessorequals greater greaterorequals")
-	// spelledFreely lists PostgreSQL's types that have several texts for one value. orderedOtherwise lists more, which ClickHouse sorts in another order.
-	spelledFreely    = strings.Fields("time timetz interval bpchar citext")
-	orderedOtherwise = strings.Fields("uuid inet cidr pg_lsn tid")
-)
 
 // checkOperation refuses a function of decimals that would give another result than in PostgreSQL.
 func (s *statement) checkOperation(n *node) error {
@@ -34,42 +26,44 @@ func (s *statement) checkOperation(n *node) error {
 	return nil
 }
 
-// checkColumn refuses a condition's use of a column that the views have in a type which behaves otherwise than PostgreSQL's.
-func (s *statement) checkColumn(n *node) error {
-	sourceType, known := s.columns.SourceTypes[n.name]
-	if n.kind != "COLUMN" || !known {
+// checkQuotient refuses a condition's division of integers, whose remainder PostgreSQL drops.
+func (s *statement) checkQuotient(n *node) error {
+	if !s.isCondition || !n.is([]string{"divide"}) {
 		return nil
 	}
-	function := useOf(n).function
-	switch {
-	case function.is([]string{"isnull", "isnotnull"}) && strings.HasPrefix(n.typeName, "Array"):
-		return problem.Usage("the archive's views have an empty array where "+n.name+" is NULL", "to take both, write empty("+n.name+")")
-	case function.is(comparisons) && slices.Contains(spelledFreely, sourceType), function.is(orderings) && slices.Contains(orderedOtherwise, sourceType):
-		asText := "toString"
-		if sourceType == "bpchar" {
-			asText = "trimRight"
-		}
-		return problem.Usage(fmt.Sprintf("ClickHouse does not compare %s, of type %s, as PostgreSQL does", n.name, sourceType),
-			fmt.Sprintf("to compare its text, as `pgsilt query` shows it, write %s(%s)", asText, n.name))
+	if slices.ContainsFunc(n.arguments(), func(argument *node) bool { return !integerType.MatchString(argument.typeName) }) {
+		return nil
 	}
-	return nil
+	return problem.Usage("ClickHouse divides integers as floats, and PostgreSQL drops the remainder", "write intDiv(a, b) for PostgreSQL's result, or toFloat64(a) / b")
 }
 
-// escapes finds each backslash with the character after it, and captures those that ClickHouse reads as a control character or a byte.
-var escapes = regexp.MustCompile(`(?s)\\(?:([abefnrtvx0N])|.)`)
+var roundings = strings.Fields("round roundbankers floor ceil ceiling trunc truncate")
 
-// checkEscapes refuses a text such as 'C:\new', which has a backslash in PostgreSQL and a line break in ClickHouse.
-func checkEscapes(tokens []token) error {
-	for _, t := range tokens {
-		if t.kind != text || !strings.HasPrefix(t.source, "'") {
-			continue
-		}
-		for _, escape := range escapes.FindAllStringSubmatch(t.source, -1) {
-			if escape[1] != "" {
-				return problem.Usage(fmt.Sprintf("ClickHouse reads %s in %s as an escape, and PostgreSQL does not", escape[0], t.source),
-					`write \\ for a backslash, or 'a' || char(10) || 'b' for a line break or another byte`)
-			}
-		}
+// checkCast refuses a cast that cuts a fraction short, where PostgreSQL's would round it or keep it.
+func checkCast(n *node) error {
+	if !n.is([]string{"cast"}) {
+		return nil
 	}
-	return nil
+	from := n.arguments()[0]
+	if from.kind == "CONSTANT" || from.is(roundings) && !strings.Contains(n.typeName, bareNumeric) {
+		return nil
+	}
+	places, isExact := placesOf(n.typeName)
+	has, wasExact := placesOf(from.typeName)
+	if !isExact || wasExact && has <= places || !wasExact && !strings.Contains(from.typeName, "Float") {
+		return nil
+	}
+	return problem.Usage(fmt.Sprintf("ClickHouse cuts the fraction short in a cast from %s to %s", from.typeName, n.typeName),
+		"leave out the cast; or round first, as in round(x)::bigint or round(x, 2)::numeric(18, 2)")
+}
+
+// bareNumeric is what ClickHouse takes a numeric with no precision for.
+const bareNumeric = "Decimal(10, 0)"
+
+// placesOf returns how many digits an integer or a decimal has after the point.
+func placesOf(typeName string) (places int, isExact bool) {
+	if scales := decimalScales(typeName); scales != nil {
+		return scales[0], true
+	}
+	return 0, integerType.MatchString(typeName)
 }

@@ -12,26 +12,21 @@ import (
 // The views have a stand-in for a value that ClickHouse's type lacks: NULL for NaN, and the last or first moment for an infinite date.
 // A condition that would take the stand-in for the value is refused.
 
-// Columns is what a condition's table knows of them, by name.
-type Columns struct {
-	// SourceTypes has the name of each one's type in PostgreSQL.
-	SourceTypes map[string]string
-	// HasStandIn reports whether any version of a row has one in a column.
-	HasStandIn func(name string) (bool, error)
-}
-
 func (s *statement) checkStandIn(n *node) error {
 	if _, known := s.columns.SourceTypes[n.name]; n.kind != "COLUMN" || !known {
 		return nil
 	}
-	if function, _ := n.caller(); function == nil || function.is([]string{"identity"}) {
+	function, _ := n.caller()
+	if function == nil || function.is([]string{"identity", "isnan"}) {
 		return nil
 	}
 	var cause string
 	switch {
 	case strings.Contains(n.typeName, "Decimal"):
 		cause = "is NaN or infinite in some rows, which the archive's views show as NULL"
-	case s.namesBound(n.typeName):
+	case strings.Contains(n.typeName, "Float") && !function.is([]string{"isnull", "isnotnull"}):
+		cause = "is NaN in some rows, which in ClickHouse is neither equal to itself nor greater than all numbers"
+	case s.namesBound(n.typeName, function):
 		cause = "is infinite, or outside the years 1 to 9999, in some rows, which the archive's views show as the nearest moment in those years"
 	default:
 		return nil
@@ -44,10 +39,14 @@ func (s *statement) checkStandIn(n *node) error {
 }
 
 // namesBound reports whether a literal is at or beyond the first or the last value that a view shows of a type of dates or times.
-func (s *statement) namesBound(typeName string) bool {
+// If the function does more than compare the value, it is enough to name the last year.
+func (s *statement) namesBound(typeName string, function *node) bool {
 	types := dateTypes(typeName)
 	if types == nil {
 		return false
+	}
+	if !function.is(comparisons) && slices.ContainsFunc(s.tokens, func(t token) bool { return t.kind != word && strings.HasPrefix(t.value, "9999") }) {
+		return !function.is([]string{"isnull", "isnotnull"})
 	}
 	var first time.Time
 	last := time.Date(9999, time.December, 31, 0, 0, 0, 0, time.UTC)

@@ -12,6 +12,7 @@ type node struct {
 	kind string
 	// name is a function's or a column's, and value a constant's as the server prints it.
 	name, value, typeName string
+	isAggregate           bool
 	indent                int
 	parent                *node
 	children              []*node
@@ -46,6 +47,7 @@ func parseLine(line string) *node {
 	n := &node{kind: kind}
 	if match := functionLine.FindStringSubmatch(line); kind == "FUNCTION" && match != nil {
 		n.name, n.typeName = match[1], match[2]
+		n.isAggregate = strings.Contains(line, "function_type: aggregate")
 	}
 	if match := constantLine.FindStringSubmatch(line); kind == "CONSTANT" && match != nil {
 		n.value, n.typeName = match[1], match[2]
@@ -67,8 +69,18 @@ func (n *node) child(kind string) *node {
 	return nil
 }
 
-// arguments returns those of a function that has some.
-func (n *node) arguments() []*node { return n.child("ARGUMENTS").child("LIST").children }
+// contains reports whether n or any node under it matches.
+func (n *node) contains(matches func(*node) bool) bool {
+	return matches(n) || slices.ContainsFunc(n.children, func(c *node) bool { return c.contains(matches) })
+}
+
+// arguments returns a function's, or else one of no type.
+func (n *node) arguments() []*node {
+	if all := n.child("ARGUMENTS"); all != nil {
+		return all.child("LIST").children
+	}
+	return []*node{{}}
+}
 
 // caller returns the function that n is an argument of, or nil, and that argument: n, or the constant that it was folded into.
 func (n *node) caller() (function, argument *node) {

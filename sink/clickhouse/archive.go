@@ -189,7 +189,11 @@ func BadFilter(err error, t *schema.Table) error {
 	if !Rejected(err) {
 		return err
 	}
-	return problem.Usage("--where: "+Cause(err), "write a condition that `pgsilt query` accepts on "+t.Name.View())
+	fix := "write a condition that `pgsilt query` accepts on " + t.Name.View()
+	if strings.Contains(err.Error(), "out of bounds of type Date") {
+		fix = "ClickHouse's date ends in 2149, so write toDate32(x) for x::date"
+	}
+	return problem.Usage("--where: "+Cause(err), fix)
 }
 
 func hasCode(err error, code int) bool {

@@ -3,6 +3,7 @@ package clickhouse
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -41,9 +42,10 @@ func (a *Archive) exactCondition(ctx context.Context, t *schema.Table, types map
 		}
 		return "materialize(" + value + ") AS " + identifier(c.name)
 	})
-	sourceTypes, hasStandIn := map[string]string{}, map[string]func() (bool, error){}
+	sourceTypes, hasStandIn := map[string]dialect.SourceType{}, map[string]func() (bool, error){}
 	for _, c := range viewColumns(t) {
-		sourceTypes[c.name] = t.Column(c.id).Type.Name
+		source := t.Column(c.id).Type
+		sourceTypes[c.name] = dialect.SourceType{Name: source.Name, SQL: source.BaseSQL, IsEnum: source.Kind == schema.Enum}
 		hasStandIn[c.name] = sync.OnceValues(func() (bool, error) { return a.hasStandIn(ctx, t, c.id) })
 	}
 	columns := dialect.Columns{SourceTypes: sourceTypes, HasStandIn: func(name string) (bool, error) { return hasStandIn[name]() }}
@@ -55,20 +57,34 @@ func (a *Archive) exactCondition(ctx context.Context, t *schema.Table, types map
 	})
 }
 
-// hasStandIn reports whether any version of a table's rows has NaN or an infinity in a column, or a moment outside the years 1 to 9999.
+// hasStandIn reports whether any version of a table's rows has NaN in a column, an infinite numeric, or a moment outside the years 1 to 9999.
 func (a *Archive) hasStandIn(ctx context.Context, t *schema.Table, id schema.ColumnID) (bool, error) {
 	for _, layout := range t.Layouts {
-		spill, starts := codec.StandIn(layout, id)
-		if starts == nil {
+		sql := a.countStandIns(layout, id)
+		if sql == "" {
 			continue
 		}
-		n := numeric{Spill: spill, Table: a.stored(rowsTable(layout.ID)),
-			Prefixes: "[" + join(starts, func(start []byte) string { return fmt.Sprintf("unhex('%X')", start) }) + "]"}
-		if found, err := a.number(ctx, n.render("stand-ins")); found > 0 || err != nil {
+		if found, err := a.number(ctx, sql); found > 0 || err != nil {
 			return found > 0, err
 		}
 	}
 	return false, nil
+}
+
+// countStandIns selects, as n, whether a layout has such a value. It is "" if the layout cannot.
+func (a *Archive) countStandIns(layout *schema.Layout, id schema.ColumnID) string {
+	table := a.stored(rowsTable(layout.ID))
+	definitions, _ := codec.Storage(layout)
+	if slices.ContainsFunc(definitions, func(d codec.Definition) bool {
+		return d.Name == codec.Name(id) && strings.HasPrefix(strings.TrimPrefix(d.Type, "Nullable("), "Float")
+	}) {
+		return fmt.Sprintf("SELECT count() AS n FROM (SELECT 1 FROM %s WHERE isNaN(%s) LIMIT 1)", table, codec.Name(id))
+	}
+	spill, starts := codec.StandIn(layout, id)
+	if starts == nil {
+		return ""
+	}
+	return numeric{Spill: spill, Table: table, Prefixes: byteStrings(starts)}.render("stand-ins")
 }
 
 // queryTree has the server resolve the names and types in a SELECT.

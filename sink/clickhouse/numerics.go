@@ -47,7 +47,15 @@ type numeric struct {
 func (n numeric) Prefix() string { return fmt.Sprintf("%X", n.Start) }
 
 func prefixes(spills ...codec.Spill) string {
-	return "[" + join(spills, func(s codec.Spill) string { return fmt.Sprintf("unhex('%X')", s.Start) }) + "]"
+	starts := make([][]byte, len(spills))
+	for i, s := range spills {
+		starts[i] = s.Start
+	}
+	return byteStrings(starts)
+}
+
+func byteStrings(all [][]byte) string {
+	return "[" + join(all, func(bytes []byte) string { return fmt.Sprintf("unhex('%X')", bytes) }) + "]"
 }
 
 func (n numeric) render(name string) string {

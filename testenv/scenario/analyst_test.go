@@ -96,6 +96,8 @@ func TestAQueryThatWouldMistakeAMissingRowIsRefused(t *testing.T) {
 	const sales = "(SELECT count(*) FROM sale s WHERE s.buyer_id = b.id)"
 	for _, c := range []struct{ written, advice, advised string }{
 		{sales, "coalesce", "coalesce(" + sales + ", 0)"},
+		{"coalesce(" + sales + ", -1) + 1", "coalesce", "coalesce(" + sales + ", 0) + 1"},
+		{"(SELECT coalesce(sum(quantity), 0) FROM sale s WHERE s.buyer_id = b.id)", "outside", "coalesce((SELECT sum(quantity) FROM sale s WHERE s.buyer_id = b.id), 0)"},
 		{"lag(id) OVER (ORDER BY id)", "toNullable", "lag(toNullable(id)) OVER (ORDER BY id)"},
 		{"last_value(credit) OVER (ORDER BY id)", "RESPECT NULLS", "last_value(credit) RESPECT NULLS OVER (ORDER BY id)"},
 		{written: "lead(credit) OVER (ORDER BY id), lag(id, 1, -1) OVER (ORDER BY id), first_value(id) OVER (ORDER BY id), (SELECT count(*) FROM sale)"},

@@ -1,18 +1,13 @@
 package scenario
 
 import (
-	"cmp"
-	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/pgsilt/pgsilt/internal/app"
 	"github.com/pgsilt/pgsilt/testenv"
 )
 
@@ -118,16 +113,7 @@ func TestEveryWhereTakesTheRowsThatItSays(t *testing.T) {
 	e.Must("restore", "contract", "--where", condition, "--into", "back", "--execute")
 	require.Equal(t, wanted, ids(e, "back"))
 
-	e.Must("export", "contract", "--where", condition, "--format", "jsonl", "--to", "out")
-	exported, err := os.ReadFile(filepath.Join(e.Dir, "out", "public.contract.jsonl"))
-	require.NoError(t, err)
-	var found []string
-	for line := range strings.Lines(string(exported)) {
-		var row struct{ ID int }
-		require.NoError(t, json.Unmarshal([]byte(line), &row))
-		found = append(found, fmt.Sprint(row.ID))
-	}
-	require.ElementsMatch(t, strings.Split(wanted, "\n"), found)
+	require.Equal(t, wanted, exportedIDs(t, e, "contract", condition))
 
 	for _, command := range [][]string{{"erase", "--execute"}, {"hold", "add", "--name", "no"}, {"restore"}, {"export", "--to", "no"}} {
 		says(t, e.Expect(2, append(command, "contract", "--where", "valid_to <> '2020-02-30'")...), "not a valid date")
@@ -156,48 +142,4 @@ func TestChildrenAreFoundByKeysThatNoLiteralHolds(t *testing.T) {
 	elsewhere := testenv.NewDatabase(t, nil)
 	e.Must("restore", "node", "--where", "n > 19.985", "--children", "--to", elsewhere.URL, "--execute")
 	require.Equal(t, "0.07\n1.00\n19.99", elsewhere.Value("SELECT n FROM node ORDER BY n"))
-}
-
-func TestAConditionThatClickHouseWouldWorkOutOtherwiseIsRefused(t *testing.T) {
-	t.Parallel()
-	e := testenv.New(t, `CREATE TABLE w (id int PRIMARY KEY, c char(5), tm time, iv interval, n numeric, m numeric(12, 2), a int[], u uuid, path text);
-		INSERT INTO w VALUES (1, 'ab', '09:00', '10 days', 1e30, 19.99, NULL, gen_random_uuid(), 'C:\new'), (2, 'cd', '12:00', '1 day', 2, 20, '{1}', NULL, E'a\nb')`)
-	e.Configure("w").Sync()
-	for condition, fix := range map[string]string{
-		"c <> 'ab'": "trimRight(c)", "tm < '9:30'": "toString(tm)", "tm IN ('09:00')": "toString(tm)", "iv BETWEEN '0' AND '3 days'": "toString(iv)",
-		"n * n < 6": "toFloat64(a)", "m / 3 = 6.66": "multiply the other side", "m % 1 = 0": "whole number", "a IS NULL": "empty(a)",
-		"u > '80000000-0000-0000-0000-000000000000'": "toString(u)", `path = 'C:\new'`: "for a backslash",
-	} {
-		says(t, e.Expect(2, "erase", "w", "--where", condition), fix)
-	}
-	says(t, e.Expect(2, "query", "SELECT m % 2 FROM w"), "whole number")
-	for advised, meant := range map[string]string{
-		"trimRight(c) <> 'ab'": "c <> 'ab'", "toString(tm) < '09:30'": "tm < '9:30'", "toFloat64(n) * toFloat64(n) < 6": "n * n < 6",
-		"toInt64(m * 100) % 100 = 0": "m % 1 = 0", "empty(a)": "a IS NULL",
-		`path = 'C:\\new'`: `path = 'C:\new'`, "path = 'a' || char(10) || 'b'": `path = E'a\nb'`,
-	} {
-		exported := testenv.JSON[app.Exported](e, 0, "export", "w", "--where", advised, "--to", t.TempDir())
-		require.Equal(t, e.Value("SELECT count(*) FROM w WHERE "+meant), fmt.Sprint(exported.Rows), advised)
-	}
-}
-
-func TestAConditionDoesNotTakeAStandInForTheValue(t *testing.T) {
-	t.Parallel()
-	// The address has the bytes with which an entry for the last column would start.
-	e := testenv.New(t, `CREATE TABLE w (id int PRIMARY KEY, ip inet, m numeric(8, 2), n numeric, until date, at timestamptz, sound numeric, ends date);
-		INSERT INTO w VALUES (1, '8.4.8.4', 'NaN', '-Infinity', 'infinity', '-infinity', 1 / 3.0 ^ 30, '9999-12-31'),
-			(2, NULL, NULL, 1, '9999-12-31', '9999-12-31', NULL, NULL), (3, NULL, 5, 2, '2020-01-01', 'infinity', 1, '2020-01-01')`)
-	e.Configure("w").Sync()
-	for condition, fix := range map[string]string{
-		"m IS NULL": "identity(m)", "n < 2": "identity(n)", "until = '9999-12-31'": "identity(until)", "at >= '0001-01-01'": "identity(at)",
-	} {
-		says(t, e.Expect(2, "erase", "w", "--where", condition), fix)
-	}
-	for written, meant := range map[string]string{
-		"identity(m) IS NULL": "m IS NULL OR m = 'NaN'", "identity(until) = '9999-12-31'": "until >= '9999-12-31'",
-		"until > '9999-12-30'": "", "at = '9999-12-31'": "", "sound IS NULL": "", "ends = '9999-12-31'": "",
-	} {
-		exported := testenv.JSON[app.Exported](e, 0, "export", "w", "--where", written, "--to", t.TempDir())
-		require.Equal(t, e.Value("SELECT count(*) FROM w WHERE "+cmp.Or(meant, written)), fmt.Sprint(exported.Rows), written)
-	}
 }

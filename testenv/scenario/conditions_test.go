@@ -1,0 +1,115 @@
+package scenario
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pgsilt/pgsilt/testenv"
+)
+
+// condition is one as a DBA would write it for PostgreSQL. If pgsilt must refuse it, the refusal has some advice, and advised is the result of following that.
+type condition struct{ written, advice, advised string }
+
+// checkConditions requires each condition on the table w to take the rows that it takes in PostgreSQL, at once or after the advice.
+func checkConditions(t *testing.T, e *testenv.Env, conditions ...condition) {
+	for _, c := range conditions {
+		given := c.written
+		if c.advice != "" {
+			refusal := e.Start("export", "w", "--where", given, "--to", t.TempDir()).Wait()
+			assert.Equal(t, 2, refusal.Code, given)
+			assert.Contains(t, refusal.Stderr, c.advice, given)
+			given = c.advised
+		}
+		assert.Equal(t, e.Value("SELECT id FROM w WHERE "+c.written+" ORDER BY id"), exportedIDs(t, e, "w", given), given)
+	}
+}
+
+// exportedIDs returns those of the rows that a condition takes, in order, on a line each.
+func exportedIDs(t *testing.T, e *testenv.Env, table, condition string) string {
+	folder := t.TempDir()
+	e.Must("export", table, "--where", condition, "--format", "jsonl", "--to", folder)
+	exported, err := os.ReadFile(filepath.Join(folder, "public."+table+".jsonl"))
+	require.NoError(t, err)
+	var found []string
+	for line := range strings.Lines(string(exported)) {
+		var row struct{ ID int }
+		require.NoError(t, json.Unmarshal([]byte(line), &row))
+		found = append(found, fmt.Sprint(row.ID))
+	}
+	slices.Sort(found)
+	return strings.Join(found, "\n")
+}
+
+func TestAConditionOnATypeThatIsShownAsText(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, `CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy');
+		CREATE TABLE w (id int PRIMARY KEY, c char(5), tm time, iv interval, a int[], u uuid, m mood, j jsonb, ip inet, b bytea);
+		INSERT INTO w VALUES (1, 'ab', '09:00', '10 days', NULL, 'f0000000-0000-0000-0000-000000000001', 'sad', '{"a": 1}', '10.0.0.1', '\x00ff'),
+			(2, 'cd', '12:00', '1 day', '{1}', '00000000-0000-0000-f000-000000000001', 'happy', '{"a": 2}', '::a', 'x')`).Configure("w")
+	e.Sync()
+	says(t, e.Expect(2, "erase", "w", "--where", "m > 'ok'", "--execute"), "list the labels")
+	checkConditions(t, e,
+		condition{"c <> 'ab'", "trimRight(c)", "trimRight(c) <> 'ab'"},
+		condition{"lower(c) = 'ab' OR c::text = 'x'", "trimRight(c)", "lower(trimRight(c)) = 'ab'"},
+		condition{"tm < '9:30'", "toString(tm)", "toString(tm) < '09:30:00'"},
+		condition{"iv IN ('24 hours')", "toString(iv)", "toString(iv) IN ('1 day')"},
+		condition{"a IS NULL", "empty(a)", "empty(a)"},
+		condition{"u > '80000000-0000-0000-0000-000000000000'", "toString(u)", "toString(u) > '80000000-0000-0000-0000-000000000000'"},
+		condition{"coalesce(m, 'ok') > 'ok'", "list the labels", "m IN ('happy')"},
+		condition{`j = '{"a":1}'`, "toString(j)", `toString(j) = '{"a": 1}'`},
+		condition{"ip = '10.0.0.1/32' OR ip = '::A'", "toString(ip)", "toString(ip) IN ('10.0.0.1', '::a')"},
+		condition{`b = '\x00ff'`, "unhex", "b = unhex('00ff')"},
+		condition{written: "ip = '10.0.0.1' AND m = 'sad' AND u = 'F0000000-0000-0000-0000-000000000001' AND length(b) = 2 AND c LIKE 'a%' AND j IS NOT NULL"})
+}
+
+func TestAConditionOnTextAndNumbers(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, `CREATE TABLE w (id int PRIMARY KEY, n numeric, m numeric(12, 2), s text COLLATE "und-x-icu");
+		INSERT INTO w VALUES (1, 1e30, 19.99, 'C:\new'), (2, 2, 20, E'a\nb'), (3, 3, 5, 'École'), (4, NULL, NULL, NULL)`).Configure("w")
+	e.Sync()
+	says(t, e.Expect(2, "query", "SELECT m % 2 FROM w"), "whole number")
+	says(t, e.Expect(2, "query", "SELECT round(avg(id)::numeric, 2) FROM w"), "leave out the cast")
+	checkConditions(t, e,
+		condition{"n * n < 6", "toFloat64(a)", "toFloat64(n) * toFloat64(n) < 6"},
+		condition{"m / 3 > 6.663", "multiply the other side", "m > 6.663 * 3"},
+		condition{"m % 1 = 0", "whole number", "toInt64(m * 100) % 100 = 0"},
+		condition{"id / 2 = 1", "intDiv", "intDiv(id, 2) = 1"},
+		condition{"m::numeric = 19.99", "leave out the cast", "m = 19.99"},
+		condition{"CAST(m AS int) = 20", "round first", "round(m)::bigint = 20"},
+		condition{`s = 'C:\new'`, "for a backslash", `s = 'C:\\new'`},
+		condition{`s LIKE '%\\%'`, "char(92, 92)", "s LIKE '%' || char(92, 92) || '%'"},
+		condition{"length(s) = 5", "lengthUTF8", "lengthUTF8(s) = 5"},
+		condition{"concat(s, 'x') = 'x'", "coalesce", "coalesce(s, '') || 'x' = 'x'"},
+		condition{`s < 'b'`, "toString(s)", "toString(s) BETWEEN 'a' AND 'b'"},
+		condition{`lower(s) < 'b'`, "toString", "toString(lower(s)) < 'b'"},
+		condition{written: "lower(s) = 'école' OR UPPER (s) LIKE 'A_B'"},
+		condition{written: "m::numeric(14, 3) = 19.99 OR id::numeric = 3 OR m::text = 'x'"})
+}
+
+func TestAConditionDoesNotTakeAStandInForTheValue(t *testing.T) {
+	t.Parallel()
+	// The address has the bytes with which an entry for the column ends would start.
+	e := testenv.New(t, `CREATE TABLE w (id int PRIMARY KEY, ip inet, m numeric(8, 2), n numeric, until date, at timestamptz, sound numeric, ends date, f float8);
+		INSERT INTO w VALUES (1, '8.4.8.4', 'NaN', '-Infinity', 'infinity', '-infinity', 1 / 3.0 ^ 30, '9999-12-31', 'NaN'),
+			(2, NULL, NULL, 1, '9999-12-31', '9999-12-31', NULL, NULL, 2), (3, NULL, 5, 2, '2020-01-01', 'infinity', 1, '2020-01-01', 0)`).Configure("w")
+	e.Sync()
+	says(t, e.Expect(2, "erase", "w", "--where", "m IS NULL", "--execute"), "identity(m)")
+	checkConditions(t, e,
+		condition{"m IS NULL OR m > 999999", "identity(m)", "identity(m) IS NULL"},
+		condition{"n < 2", "identity(n)", "coalesce(identity(n), 0) < 2"},
+		condition{"until >= '9999-12-31'", "identity(until)", "identity(until) = '9999-12-31'"},
+		condition{"extract(year FROM until) >= 9999", "identity(until)", "extract(year FROM identity(until)) = 9999"},
+		condition{"at <= '0001-01-01'", "identity(at)", "identity(at) = '0001-01-01'"},
+		condition{"f > 1", "identity(f)", "identity(f) > 1 OR isNaN(f)"},
+		condition{"at::date = '2020-01-01'", "toDate32", "toDate32(at) = '2020-01-01'"},
+		condition{written: "until > '9999-12-30' AND sound IS NULL AND f IS NOT NULL"},
+		condition{written: "ends = '9999-12-31' OR at = '9999-12-31'"})
+}
