@@ -137,7 +137,7 @@ func (a *Auditor) link(r *Report, e change.Ending) {
 	case r.Head == "" && a.State.Catalog.Leader.Archive != "":
 		r.Notes = append(r.Notes, fmt.Sprintf("the receipts before %d are from before this archive began to follow", receipt.ID))
 	case known && slices.ContainsFunc(a.State.Catalog.Gaps, func(g schema.Gap) bool { return uint32(r.links[r.Head].Epoch) < g.Epoch && g.Epoch <= uint32(e.Epoch) }):
-		r.Notes = append(r.Notes, fmt.Sprintf("the source went back in time, so after a gap the chain goes on from receipt %d; the part that was undone ends in %s",
+		r.Notes = append(r.Notes, fmt.Sprintf("the source went back in time, so after a gap the chain forks at receipt %d; the earlier branch ends in %s",
 			previous.Receipt.ID, r.Head))
 	case receipt.Previous == "":
 		r.Notes = append(r.Notes, fmt.Sprintf("a new chain starts at receipt %d, after a teardown, a new name or a recovery; the one before ends in %s", receipt.ID, r.Head))

@@ -58,7 +58,7 @@ func (r *Reconciler) KeepRestored(ctx context.Context, state *clickhouse.State, 
 		return false, err
 	}
 	var notes []change.Ending
-	for _, e := range endings {
+	for i, e := range endings {
 		if !undone(e.Receipt) {
 			continue
 		}
@@ -67,6 +67,11 @@ func (r *Reconciler) KeepRestored(ctx context.Context, state *clickhouse.State, 
 		}
 		if rewound = true; e.Reason != change.Returned && e.Reason != change.Restored {
 			continue
+		}
+		if saved(e.Receipt) {
+			if err := t.reinstateRetired(ctx, e, endings[i+1:]); err != nil {
+				return false, err
+			}
 		}
 		for _, s := range t.catalog.Where(func(s *schema.Segment) bool { return s.Table == e.Segment.Table && s.Layout != 0 }) {
 			if kept, err := t.keep(ctx, s, e, saved(e.Receipt)); err != nil {
@@ -105,6 +110,21 @@ func (t *transaction) keep(ctx context.Context, s *schema.Segment, restore chang
 	return true, archive.End(ctx, t.cut.Bounds.Epoch(), []change.Ending{ending})
 }
 
+// reinstateRetired gives back their restored values to the rows of partitions that were removed again after a restore.
+func (t *transaction) reinstateRetired(ctx context.Context, restore change.Ending, later []change.Ending) error {
+	archive := t.Sides.Archive
+	for _, e := range later {
+		if e.Reason != change.Retired || e.Segment.Table != restore.Segment.Table || e.Shape == nil {
+			continue
+		}
+		rows := archive.InsertedAt(clickhouse.Selection{Shape: e.Shape, Segment: e.Segment.ID, Cut: t.cut}, restore.Epoch, restore.LSN)
+		if err := archive.Reinstate(ctx, rows, checkpoint.Point{Epoch: restore.Epoch, LSN: restore.LSN}, t.reserve); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // PairOff cancels the retired rows whose removal is undone, and which the repairs after the gap have found again, unchanged.
 func (r *Reconciler) PairOff(ctx context.Context, state *clickhouse.State) error {
 	undone, all, err := r.undone(ctx, state)
@@ -135,7 +155,7 @@ func (r *Reconciler) PairOff(ctx context.Context, state *clickhouse.State) error
 		for _, table := range t.catalog.Tables {
 			standing := redone(&state.Checkpoint, table, all, again)
 			for _, old := range retiredBy(table, endings) {
-				if err := t.cancel(ctx, old, standing); err != nil {
+				if err := t.cancel(ctx, old, slices.Concat(standing, t.removedBefore(old, all, undone))); err != nil {
 					return err
 				}
 			}
@@ -149,6 +169,26 @@ func (r *Reconciler) PairOff(ctx context.Context, state *clickhouse.State) error
 		c.PairOffs = append(c.PairOffs, schema.PairOff{Epoch: uint32(t.cut.Bounds.Epoch()), LSN: uint64(lsn.Before())})
 		c.OpenGap().Rewound = 0
 	})
+}
+
+// removedBefore lists the source's own removals of a partition that another server had again, and removed too. They have only the rows that are still retired.
+func (t *transaction) removedBefore(old clickhouse.Selection, all []change.Ending, undone func(*change.Receipt) bool) (own []clickhouse.Removal) {
+	i := slices.IndexFunc(all, func(e change.Ending) bool {
+		return e.Reason == change.Retired && e.Segment.ID == old.Segment && undone(e.Receipt)
+	})
+	if i < 0 {
+		return nil
+	}
+	for _, e := range all {
+		if e.Reason != change.Retired || e.Segment.ID == old.Segment || undone(e.Receipt) || !e.Receipt.Concerns(&all[i].Segment) {
+			continue
+		}
+		returned := slices.ContainsFunc(all, func(later change.Ending) bool { return later.Reason == change.Returned && later.Segment.ID == e.Segment.ID })
+		if !returned {
+			own = append(own, clickhouse.Removal{Rows: clickhouse.Selection{Shape: e.Shape, Segment: e.Segment.ID, Table: old.Table, Cut: t.withOwnRows()}})
+		}
+	}
+	return own
 }
 
 // retiredBy selects, but for the cut, the rows of a table that endings have retired and that nothing has cancelled.

@@ -52,20 +52,23 @@ func (s Selection) cancellation() change.Op {
 }
 
 // Reinstate makes the rows that a restore inserted at a place stand with the values that it gave them, whatever has happened to them since.
-// Current selects what stands of them now. It leaves out those that have been retired again.
+// Current selects what stands of them now. Those that have been deleted by retention since are recalled first.
 func (a *Archive) Reinstate(ctx context.Context, current Selection, restored checkpoint.Point, reserve Reserve) error {
 	block, table := codec.NewBlock(current.Shape), a.stored(rowsTable(current.Shape.Layout))
-	key, columns := names(block.Key()), names(block.Columns())
+	columns := names(block.Columns())
 	then := current
 	then.Cut.Bounds = current.Cut.Bounds.UpTo(checkpoint.Point{Epoch: restored.Epoch, LSN: restored.LSN + 1})
-	then.keys += fmt.Sprintf(" AND (%s) NOT IN (SELECT %[1]s FROM %s WHERE _replaces AND _op = 'retire' AND _segment = %d AND %s > %s AND %s)",
-		key, table, current.Segment, position, Place{restored.Epoch, restored.LSN + 1, 0}.sql(), current.Cut.condition())
 	want, err := a.Sum(ctx, then, func() {})
 	if err != nil {
 		return err
 	}
 	got, err := a.Sum(ctx, current, func() {})
 	if err != nil || got == want {
+		return err
+	}
+	retiredAgain := fmt.Sprintf("SELECT %s FROM %s WHERE _replaces AND _op = 'retire' AND _segment = %d AND %s > %s AND %s AND %s",
+		keyOf(layoutOf(current.Shape)), table, current.Segment, position, Place{restored.Epoch, restored.LSN + 1, 0}.sql(), current.Cut.condition(), current.keys)
+	if err := a.bury(ctx, current, retiredAgain, change.Recall, reserve); err != nil {
 		return err
 	}
 	if err := a.Vacate(ctx, current, reserve); err != nil {

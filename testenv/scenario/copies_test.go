@@ -201,21 +201,55 @@ func TestAnAdoptionFencesTheOwnerBeforeItsFirstCheckpoint(t *testing.T) {
 
 func TestRowsThatWereRestoredOnACopyComeBackAsTheyWereProven(t *testing.T) {
 	t.Parallel()
+	for name, afterwards := range map[string]func(*testenv.Env){
+		"scrubbed": func(e *testenv.Env) {
+			e.Exec("UPDATE bag SET v = 'scrubbed'")
+			e.Sync()
+		},
+		"scrubbed and retired again": func(e *testenv.Env) {
+			e.Exec("DELETE FROM pgsilt.holds")
+			e.Must(retainJanuary...)
+			require.False(t, exists(e, "ev_jan"))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			e := alone(t, "", "")
+			twin := e.Twin()
+			twin.Exec(everyMode)
+			e.Configure(everyPolicy...).Must(retainJanuary...)
+			staging := e.At(testenv.Copy(t, e.Server)).Configure(everyPolicy...)
+			staging.Must(adopt...)
+			for _, table := range everyTable {
+				staging.Must("restore", table, "--execute")
+				staging.Exec("DELETE FROM " + table + " WHERE id = 2")
+			}
+			staging.Exec("UPDATE ev SET v = 'scrubbed'; UPDATE tr SET v = 'scrubbed'; UPDATE t SET v = 'scrubbed'")
+			afterwards(staging)
+
+			e.Must(adopt...)
+			twin.Check(everyTable...)
+			for _, table := range everyTable {
+				e.Must("audit", table)
+			}
+		})
+	}
+}
+
+func TestAPartitionThatACopyWasGivenAndRetiredComesBackAsTheSourceHadIt(t *testing.T) {
+	t.Parallel()
 	e := alone(t, "", "")
 	twin := e.Twin()
-	twin.Exec(everyMode)
-	e.Configure(everyPolicy...).Must(retainJanuary...)
-	staging := e.At(testenv.Copy(t, e.Server)).Configure(everyPolicy...)
+	twin.Exec(ev + evRows)
+	e.Configure(evKept).Must(retainJanuary...)
+	staging := e.At(testenv.Copy(t, e.Server)).Configure(evKept)
+	e.Must("restore", "ev", "--partition", "ev_jan", "--to", staging.URL, "--execute")
 	staging.Must(adopt...)
-	for _, table := range everyTable {
-		staging.Must("restore", table, "--execute")
-		staging.Exec("UPDATE "+table+" SET v = 'scrubbed'", "DELETE FROM "+table+" WHERE id = 2")
-	}
-	staging.Sync()
+	staging.Exec("UPDATE ev SET v = 'scrubbed'", "DELETE FROM ev WHERE id = 2")
+	staging.Must(retainJanuary...)
+	require.False(t, exists(staging, "ev_jan"))
 
 	e.Must(adopt...)
-	twin.Check(everyTable...)
-	for _, table := range everyTable {
-		e.Must("audit", table)
-	}
+	twin.Check("ev")
+	e.Must("audit", "ev")
 }
