@@ -40,6 +40,9 @@ func TestCampaign(t *testing.T) {
 				w.awaitRemovals()
 				stop()
 				w.check(losesSlot)
+				if round%4 == 3 || left <= faultsPerRound { // before each round that may have a gap, and at the end
+					w.checkHistory()
+				}
 				t.Logf("round %d: %d commits, %d reads, %d alterations, %s drops, %s batches of deletes, %d gaps",
 					round, w.record.commits, w.reads, w.alterations, w.removals("drop"), w.removals("delete"), w.gaps)
 			}

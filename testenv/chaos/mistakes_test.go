@@ -67,9 +67,8 @@ func (r *rig) damageBackup(choice int) (mend func()) {
 	return func() { p.Kill() }
 }
 
-// checkBackup requires that one more backup mends all damage, and gives back what the record has.
+// checkBackup requires that the last backup has mended all damage, and gives back what the record has.
 func (w *work) checkBackup() {
-	w.Must("backup", "--to", vault, "--wait", "90s")
 	w.Must("backup", "verify", "--from", vault)
 	restored := w.Elsewhere().Configure(w.tables()...)
 	restored.Must("backup", "restore", "--from", filepath.Join(w.Dir, vault), "--offline")

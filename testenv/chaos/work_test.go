@@ -167,13 +167,9 @@ func (w *work) check(lostSlot bool) {
 		want := strings.Join(w.record.lines(table), "\n")
 		require.Equal(t, want, w.Read("SELECT "+inClickHouse+" AS r FROM "+table+" ORDER BY r"), "every committed row of %s is in the archive once", table)
 		require.Equal(t, "0", w.Read("SELECT count() - uniqExact(_lsn, _seq) FROM "+table+"__history"), "no version of %s is doubled", table)
-		w.Must("audit", table)
-		w.Must("restore", table, "--into", "given_back", "--execute")
-		require.Equal(t, want, w.Value("SELECT "+inPostgres+` COLLATE "C" FROM given_back ORDER BY 1`), "restore gives all of %s back", table)
-		w.Exec("DROP TABLE given_back")
 	}
 	w.checkOthers()
-	w.checkBackup()
+	w.Must("backup", "--to", vault, "--wait", "90s")
 	gaps := testenv.Report[app.Status](w.Env, "status").Gaps
 	if !lostSlot {
 		require.Empty(t, gaps[w.gaps:], "no fault of this round may cause a gap")
@@ -182,4 +178,16 @@ func (w *work) check(lostSlot bool) {
 	if t.Failed() {
 		t.FailNow()
 	}
+}
+
+// checkHistory holds every receipt, and all that restore and the backup give, to the record. It takes longer with each removal that there has been.
+func (w *work) checkHistory() {
+	for _, table := range recorded {
+		w.Must("audit", table)
+		w.Must("restore", table, "--into", "given_back", "--execute")
+		require.Equal(w.t, strings.Join(w.record.lines(table), "\n"), w.Value("SELECT "+inPostgres+` COLLATE "C" FROM given_back ORDER BY 1`),
+			"restore gives all of %s back", table)
+		w.Exec("DROP TABLE given_back")
+	}
+	w.checkBackup()
 }
