@@ -183,7 +183,9 @@ func (t *transaction) removedBefore(old clickhouse.Selection, all []change.Endin
 		if e.Reason != change.Retired || e.Segment.ID == old.Segment || undone(e.Receipt) || !e.Receipt.Concerns(&all[i].Segment) {
 			continue
 		}
-		returned := slices.ContainsFunc(all, func(later change.Ending) bool { return later.Reason == change.Returned && later.Segment.ID == e.Segment.ID })
+		returned := slices.ContainsFunc(all, func(later change.Ending) bool {
+			return later.Reason == change.Returned && later.Segment.ID == e.Segment.ID
+		})
 		if !returned {
 			own = append(own, clickhouse.Removal{Rows: clickhouse.Selection{Shape: e.Shape, Segment: e.Segment.ID, Table: old.Table, Cut: t.withOwnRows()}})
 		}
