@@ -19,6 +19,8 @@ type Look struct {
 	// Drained means that the stream has passed the reading. Until it has, a
 	// relation that seems gone may still have changes, or a receipt, on their way.
 	Drained bool
+	// Later means that an earlier reading has been taken in since the stream began, so a relation that is new came after any gap.
+	Later bool
 	// Previous is a position from before the last drained reading.
 	Previous uint64
 	// Dropped lists the relations of unproven segments that no longer exist.

@@ -16,7 +16,7 @@ func (w *table) applyLeaf(leaf *catalog.Leaf) {
 	case retired != 0:
 		s = w.add(leaf, schema.Stale, "it was retired, and is back")
 		s.Revives = retired
-	case w.c.OpenGap() != nil:
+	case w.c.OpenGap() != nil && !w.look.Later:
 		s = w.add(leaf, schema.Stale, "it was made during a gap")
 	default:
 		s = w.add(leaf, schema.Unchecked, "it is new")

@@ -159,7 +159,7 @@ func (w *watcher) evolve(c *schema.Catalog, look evolve.Look) {
 			gone[e.Segment.OID] = e
 		}
 	}
-	look.Whole = t.state.IsWhole
+	look.Whole, look.Later = t.state.IsWhole, t.looked
 	look.Retired = func(leaf *catalog.Leaf) (schema.SegmentID, bool) {
 		e, ok := gone[leaf.OID]
 		if !ok || e.Receipt.Mode == change.Drop && e.Segment.Name != leaf.Name { // OIDs are used again

@@ -141,7 +141,7 @@ func TestKilledInsideATransactionLargerThanABatch(t *testing.T) {
 	testenv.Eventually(t, "part of the transaction", func() bool { return e.Read("SELECT count() FROM "+e.Store()+".rows_1") != "0" })
 	p.Kill()
 	require.Equal(t, "0", e.Read("SELECT count() FROM ev"))
-	require.Less(t, e.Sync().MaxRSS, int64(300e6))
+	require.Less(t, e.Sync().MaxRSS, memoryLimit())
 	e.Same("SELECT count(*), sum(id) FROM ev")
 }
 

@@ -96,6 +96,14 @@ func shared(t *testing.T, route string, statements ...string) *testenv.Env {
 	return e
 }
 
+// memoryLimit is the most that pgsilt may have resident, however large a transaction is. The race detector multiplies it.
+func memoryLimit() int64 {
+	if testenv.Race {
+		return 1500e6
+	}
+	return 300e6
+}
+
 func exists(e *testenv.Env, table string) bool {
 	return e.Value("SELECT to_regclass('"+table+"') IS NOT NULL") == "t"
 }

@@ -113,7 +113,7 @@ func TestOneHugeTransactionAndASlowArchive(t *testing.T) {
 		p.Stop()
 		require.NotContains(t, p.Log(), "stopped")
 		t.Logf("peak memory: %d MB", p.Wait().MaxRSS/1e6)
-		require.Less(t, p.Wait().MaxRSS, int64(300e6))
+		require.Less(t, p.Wait().MaxRSS, memoryLimit())
 	})
 }
 
