@@ -27,17 +27,17 @@ func Spills(layout *schema.Layout) []Spill {
 	return slices.DeleteFunc(allSpills(layout), func(s Spill) bool { return s.storedType != unbounded.String() })
 }
 
-// StandIn returns the spill of a date, a time or a numeric, and the ways in which its entry can start if
-// the column has a stand-in: for a moment outside the years 1 to 9999, for NaN, or for an infinity.
+// StandIn returns the spill of a date, a time, a numeric or an array, and the ways in which its entry can start if the column
+// has a stand-in: for a moment outside the years 1 to 9999, for NaN, for an infinity, or for an array that is not stored as it is.
 func StandIn(layout *schema.Layout, id schema.ColumnID) (spill Spill, starts [][]byte) {
 	spills := allSpills(layout)
-	i := slices.IndexFunc(spills, func(s Spill) bool { return s.ID == id && !s.Array })
+	i := slices.IndexFunc(spills, func(s Spill) bool { return s.ID == id })
 	if i < 0 {
 		return spill, nil
 	}
 	spill = spills[i]
 	switch {
-	case spill.storedType == date.name, spill.storedType == timestamp.name:
+	case spill.Array, spill.storedType == date.name, spill.storedType == timestamp.name:
 		starts = append(starts, spill.Start)
 	case strings.HasPrefix(spill.storedType, "Decimal"):
 		for _, sign := range []uint16{notANumber, plusInfinity, minusInfinity} {

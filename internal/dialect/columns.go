@@ -40,8 +40,8 @@ func (s *statement) checkColumn(n *node) error {
 	if n.kind != "COLUMN" || !known {
 		return nil
 	}
-	if useOf(n).function.is([]string{"isnull", "isnotnull"}) && strings.HasPrefix(n.typeName, "Array") {
-		return problem.Usage("the archive's views have an empty array where "+n.name+" is NULL", "to take both, write empty("+n.name+")")
+	if isArray(n) {
+		return checkNullArray(n)
 	}
 	if !isText(n) && t.Name != "uuid" {
 		return nil
@@ -56,6 +56,27 @@ func (s *statement) checkColumn(n *node) error {
 		}
 	}
 	return nil
+}
+
+func isArray(n *node) bool { return strings.HasPrefix(n.typeName, "Array") }
+
+// searches are false of an empty array.
+var searches = strings.Fields("has hasany arrayexists")
+
+// checkNullArray refuses a use of an array that could take a row where it is NULL, which the views show as empty.
+func checkNullArray(n *node) error {
+	function, _ := n.caller()
+	if function == nil || function.is([]string{"arrayelement", "empty", "notempty", "identity"}) || function.is(searches) && isAffirmed(function) {
+		return nil
+	}
+	return problem.Usage("the archive's views have an empty array where "+n.name+" is NULL",
+		fmt.Sprintf("write identity(%s), with notEmpty(%[1]s) AND before it to leave both out; or empty(%[1]s) to take both", n.name))
+}
+
+// isAffirmed reports whether only AND and OR stand round a test, so that false does what NULL would.
+func isAffirmed(test *node) bool {
+	function, _ := test.caller()
+	return function == nil || function.is([]string{"and", "or"}) && isAffirmed(function)
 }
 
 // mismatch says what to write instead, if a function would treat a column otherwise than PostgreSQL does.

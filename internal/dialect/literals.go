@@ -85,7 +85,7 @@ func (s *statement) rewrite(nodes []*node) (changed bool, err error) {
 	}
 	s.divides = slices.ContainsFunc(nodes, func(n *node) bool { return n.is(divisions) })
 	rulings := map[int]ruling{}
-	checks := []func(*node) error{s.checkTextColumn, s.checkColumn, s.checkStandIn, s.checkOperation, s.checkQuotient,
+	checks := []func(*node) error{s.checkTextColumn, s.checkColumn, s.checkStandIn, s.checkOperation,
 		checkCast, s.checkTextFunction, s.checkWindow, checkCorrelated}
 	for _, n := range nodes {
 		for _, check := range checks {
@@ -159,7 +159,7 @@ func (s *statement) rule(value string, constant *node, rulings map[int]ruling) e
 // find returns the indexes of the tokens that match. It leaves out one before ::, which ClickHouse converts from its text.
 func (s *statement) find(matches func(token) bool) (indexes []int) {
 	for i, t := range s.tokens {
-		if matches(t) && !strings.HasPrefix(strings.TrimSpace(untokenize(s.tokens[i+1:min(i+4, len(s.tokens))])), "::") {
+		if matches(t) && !isFollowedBy(s.tokens, i, "::") {
 			indexes = append(indexes, i)
 		}
 	}

@@ -18,7 +18,7 @@ var (
 	resolvedEnds = append(strings.Fields("any anylast anyornull anylastornull"), ends...)
 	counts       = strings.Fields("count countif countdistinct uniq uniqexact")
 	// nullTolerant can give a value for NULL.
-	nullTolerant = append(strings.Fields("isnull isnotnull isdistinctfrom isnotdistinctfrom casewithexpression and or"), choices...)
+	nullTolerant = slices.Concat(nullTests, choices, strings.Fields("isdistinctfrom isnotdistinctfrom casewithexpression and or"))
 )
 
 func (s *statement) checkWindow(n *node) error {

@@ -9,22 +9,24 @@ import (
 	"github.com/pgsilt/pgsilt/internal/problem"
 )
 
-// The views have a stand-in for a value that ClickHouse's type lacks: NULL for NaN, and the last or first moment for an infinite date.
-// A condition that would take the stand-in for the value is refused.
+// The views have a stand-in for a value that ClickHouse's type lacks: NULL for NaN, the last or first moment for an infinite date,
+// and [NULL] for an array of several dimensions. A condition that would take the stand-in for the value is refused.
 
 func (s *statement) checkStandIn(n *node) error {
 	if _, known := s.columns.SourceTypes[n.name]; n.kind != "COLUMN" || !known {
 		return nil
 	}
 	function, _ := n.caller()
-	if function == nil || function.is([]string{"identity", "isnan"}) {
+	if function == nil || function.is([]string{"identity", "isnan", "empty", "notempty"}) {
 		return nil
 	}
 	var cause string
 	switch {
+	case isArray(n):
+		cause = "has, in some rows, several dimensions, subscripts that do not start at 1, or an element that ClickHouse would not take as it is"
 	case strings.Contains(n.typeName, "Decimal"):
 		cause = "is NaN or infinite in some rows, which the archive's views show as NULL"
-	case strings.Contains(n.typeName, "Float") && !function.is([]string{"isnull", "isnotnull"}):
+	case strings.Contains(n.typeName, "Float") && !function.is(nullTests):
 		cause = "is NaN in some rows, which in ClickHouse is neither equal to itself nor greater than all numbers"
 	case s.namesBound(n.typeName, function):
 		cause = "is infinite, or outside the years 1 to 9999, in some rows, which the archive's views show as the nearest moment in those years"
@@ -46,7 +48,7 @@ func (s *statement) namesBound(typeName string, function *node) bool {
 		return false
 	}
 	if !function.is(comparisons) && slices.ContainsFunc(s.tokens, func(t token) bool { return t.kind != word && strings.HasPrefix(t.value, "9999") }) {
-		return !function.is([]string{"isnull", "isnotnull"})
+		return !function.is(nullTests)
 	}
 	var first time.Time
 	last := time.Date(9999, time.December, 31, 0, 0, 0, 0, time.UTC)

@@ -18,7 +18,7 @@ var caseChanges = []string{"lower", "upper"}
 func withUnicodeCase(tokens []token) []token {
 	for i, t := range tokens {
 		name := strings.ToLower(t.source)
-		if t.kind == word && slices.Contains(caseChanges, name) && strings.HasPrefix(strings.TrimSpace(untokenize(tokens[i+1:min(i+3, len(tokens))])), "(") {
+		if t.kind == word && slices.Contains(caseChanges, name) && isFollowedBy(tokens, i, "(") {
 			tokens[i].source = name + "UTF8"
 		}
 	}
@@ -44,9 +44,12 @@ func (s *statement) checkTextFunction(n *node) error {
 	return nil
 }
 
-// isComputedText is false of toString, with which a condition asks for ClickHouse's order, and of a choice, whose columns have their own check.
+// isComputedText is false of toString, with which a condition asks for ClickHouse's order, and of a column, which has its own check.
 func isComputedText(n *node) bool {
-	return n.kind == "FUNCTION" && isText(n) && !n.is([]string{"tostring"}) && !n.is(choices)
+	if n.is(choices) || n.is(wrappers) {
+		return slices.ContainsFunc(n.arguments(), isComputedText)
+	}
+	return n.kind == "FUNCTION" && isText(n) && !n.is([]string{"tostring"})
 }
 
 func isText(n *node) bool { return n.typeName == "String" || n.typeName == "Nullable(String)" }

@@ -102,3 +102,9 @@ func untokenize(tokens []token) string {
 	}
 	return sql.String()
 }
+
+// isFollowedBy reports whether some signs come next after a token, but for space.
+func isFollowedBy(tokens []token, i int, signs string) bool {
+	next := tokens[i+1 : min(i+2+len(signs), len(tokens))]
+	return strings.HasPrefix(strings.TrimSpace(untokenize(next)), signs)
+}

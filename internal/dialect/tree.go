@@ -61,6 +61,14 @@ func parseLine(line string) *node {
 // isLiteral is false of a constant that the server has worked out, which has its expression under it.
 func (n *node) isLiteral() bool { return n.kind == "CONSTANT" && len(n.children) == 0 }
 
+// unfolded returns the expression that a constant was worked out from, or else n.
+func (n *node) unfolded() *node {
+	if expression := n.child("EXPRESSION"); n.kind == "CONSTANT" && expression != nil {
+		return expression.children[0]
+	}
+	return n
+}
+
 // child returns the first of a kind, or nil.
 func (n *node) child(kind string) *node {
 	if i := slices.IndexFunc(n.children, func(c *node) bool { return c.kind == kind }); i >= 0 {
@@ -99,6 +107,7 @@ var (
 	comparisons = append(strings.Fields(`equals notequals less lessorequals greater greaterorequals isdistinctfrom isnotdistinctfrom
 		has hasany hasall hassubstr indexof countequal nullif casewithexpression transform`), memberships...)
 	choices    = strings.Fields("if multiif coalesce ifnull greatest least")
+	nullTests  = strings.Fields("isnull isnotnull")
 	arithmetic = strings.Fields("plus minus multiply")
 	divisions  = strings.Fields("divide intdiv modulo")
 	// wrappers pass a value on as it is, or with another sign.

@@ -104,11 +104,12 @@ func (p *planner) add(ctx context.Context, t *schema.Table, filter string) error
 				"leave out --partition to see those that it has")
 		}
 	}
+	exact := p.Archive.ExactFilters(ctx, t, filter)
 	for _, part := range parts {
 		part.From, part.Into = part.Segment.Name.String(), j.into.String()
 		part.selection = p.selection(t, part, filter)
 		if first && filter != "" { // it is the user's
-			part.selection.Filter, err = p.Archive.ExactFilter(ctx, part.selection)
+			part.selection.Filter, err = exact(part.Shape)
 			if err != nil {
 				return clickhouse.BadFilter(err, t)
 			}

@@ -5,9 +5,11 @@ import (
 	"context"
 
 	"github.com/ClickHouse/ch-go/proto"
+	"github.com/zeebo/xxh3"
 
 	"github.com/pgsilt/pgsilt/internal/change"
 	"github.com/pgsilt/pgsilt/internal/codec"
+	"github.com/pgsilt/pgsilt/internal/digest"
 	"github.com/pgsilt/pgsilt/internal/schema"
 )
 
@@ -39,6 +41,17 @@ func (a *Archive) RowsOf(ctx context.Context, shape *schema.Shape, segments []sc
 			row.Damaged = !bytes.Equal(hash, block.StoredHash(i))
 		}
 		return each(row)
+	})
+}
+
+// Sums is Sum for each of the segments.
+func (a *Archive) Sums(ctx context.Context, shape *schema.Shape, segments []schema.SegmentID, cut Cut) (map[schema.SegmentID]digest.Sum, error) {
+	sums := map[schema.SegmentID]digest.Sum{}
+	return sums, a.RowsOf(ctx, shape, segments, cut, func(row SegmentRow) error {
+		sum := sums[row.Segment]
+		sum.Add(digest.Of(xxh3.Hash128(row.Tuple)))
+		sums[row.Segment] = sum
+		return nil
 	})
 }
 

@@ -21,34 +21,31 @@ func (a *Archive) ExactCondition(ctx context.Context, t *schema.Table, condition
 		return condition, nil
 	}
 	_, types := viewTypes(t, t.Layouts)
-	return a.exactCondition(ctx, t, types, condition)
+	return a.exactCondition(ctx, blankRow(t, types), a.conditionColumns(ctx, t), condition)
 }
 
-// ExactFilter is for the Filter of a selection.
-func (a *Archive) ExactFilter(ctx context.Context, s Selection) (string, error) {
-	types := map[string]string{}
-	for _, c := range codec.NewBlock(s.Shape).Columns() {
-		types[c.Name] = string(c.Data.Type())
-	}
-	return a.exactCondition(ctx, s.Table, types, s.Filter)
-}
-
-// exactCondition takes the types of the columns by their stored names. A column that has none is NULL.
-func (a *Archive) exactCondition(ctx context.Context, t *schema.Table, types map[string]string, condition string) (string, error) {
-	row := "SELECT " + join(viewColumns(t), func(c viewColumn) string {
-		value := "NULL"
-		if stored := types[codec.Name(c.id)]; stored != "" {
-			value = "defaultValueOfTypeName(" + literal(stored) + ")"
+// ExactFilters returns a function that gives a condition as the Filter of a table's selections, by their shape. It asks the server nothing twice.
+func (a *Archive) ExactFilters(ctx context.Context, t *schema.Table, condition string) func(*schema.Shape) (string, error) {
+	columns, byRow := a.conditionColumns(ctx, t), map[string]string{}
+	return func(shape *schema.Shape) (string, error) {
+		types := map[string]string{}
+		for _, c := range codec.NewBlock(shape).Columns() {
+			types[c.Name] = string(c.Data.Type())
 		}
-		return "materialize(" + value + ") AS " + identifier(c.name)
-	})
-	sourceTypes, hasStandIn := map[string]dialect.SourceType{}, map[string]func() (bool, error){}
-	for _, c := range viewColumns(t) {
-		source := t.Column(c.id).Type
-		sourceTypes[c.name] = dialect.SourceType{Name: source.Name, SQL: source.BaseSQL, IsEnum: source.Kind == schema.Enum}
-		hasStandIn[c.name] = sync.OnceValues(func() (bool, error) { return a.hasStandIn(ctx, t, c.id) })
+		row := blankRow(t, types)
+		if filter, known := byRow[row]; known {
+			return filter, nil
+		}
+		filter, err := a.exactCondition(ctx, row, columns, condition)
+		if err == nil {
+			byRow[row] = filter
+		}
+		return filter, err
 	}
-	columns := dialect.Columns{SourceTypes: sourceTypes, HasStandIn: func(name string) (bool, error) { return hasStandIn[name]() }}
+}
+
+// exactCondition takes a SELECT that gives the columns their types.
+func (a *Archive) exactCondition(ctx context.Context, row string, columns dialect.Columns, condition string) (string, error) {
 	if strings.TrimSpace(condition) == "" {
 		return condition, nil
 	}
@@ -57,34 +54,52 @@ func (a *Archive) exactCondition(ctx context.Context, t *schema.Table, types map
 	})
 }
 
-// hasStandIn reports whether any version of a table's rows has NaN in a column, an infinite numeric, or a moment outside the years 1 to 9999.
+// blankRow selects a table's columns, whose types it takes by their stored names. A column that has none is NULL.
+func blankRow(t *schema.Table, types map[string]string) string {
+	return "SELECT " + join(viewColumns(t), func(c viewColumn) string {
+		value := "NULL"
+		if stored := types[codec.Name(c.id)]; stored != "" {
+			value = "defaultValueOfTypeName(" + literal(stored) + ")"
+		}
+		return "materialize(" + value + ") AS " + identifier(c.name)
+	})
+}
+
+// conditionColumns searches each column for stand-ins once at most.
+func (a *Archive) conditionColumns(ctx context.Context, t *schema.Table) dialect.Columns {
+	sourceTypes, hasStandIn := map[string]dialect.SourceType{}, map[string]func() (bool, error){}
+	for _, c := range viewColumns(t) {
+		source := t.Column(c.id).Type
+		sourceTypes[c.name] = dialect.SourceType{Name: source.Name, SQL: source.BaseSQL, IsEnum: source.Kind == schema.Enum}
+		hasStandIn[c.name] = sync.OnceValues(func() (bool, error) { return a.hasStandIn(ctx, t, c.id) })
+	}
+	return dialect.Columns{SourceTypes: sourceTypes, HasStandIn: func(name string) (bool, error) { return hasStandIn[name]() }}
+}
+
+// hasStandIn reports whether any version of a table's rows has a value in a column that ClickHouse would take for another.
 func (a *Archive) hasStandIn(ctx context.Context, t *schema.Table, id schema.ColumnID) (bool, error) {
 	for _, layout := range t.Layouts {
-		sql := a.countStandIns(layout, id)
-		if sql == "" {
-			continue
-		}
-		if found, err := a.number(ctx, sql); found > 0 || err != nil {
-			return found > 0, err
+		for _, sql := range a.standInSearches(layout, id) {
+			if found, err := a.number(ctx, sql); found > 0 || err != nil {
+				return found > 0, err
+			}
 		}
 	}
 	return false, nil
 }
 
-// countStandIns selects, as n, whether a layout has such a value. It is "" if the layout cannot.
-func (a *Archive) countStandIns(layout *schema.Layout, id schema.ColumnID) string {
-	table := a.stored(rowsTable(layout.ID))
+// standInSearches returns a query for each kind of such a value that a layout can have. Each selects, as n, whether it has one.
+func (a *Archive) standInSearches(layout *schema.Layout, id schema.ColumnID) (searches []string) {
+	table, name := a.stored(rowsTable(layout.ID)), codec.Name(id)
 	definitions, _ := codec.Storage(layout)
-	if slices.ContainsFunc(definitions, func(d codec.Definition) bool {
-		return d.Name == codec.Name(id) && strings.HasPrefix(strings.TrimPrefix(d.Type, "Nullable("), "Float")
-	}) {
-		return fmt.Sprintf("SELECT count() AS n FROM (SELECT 1 FROM %s WHERE isNaN(%s) LIMIT 1)", table, codec.Name(id))
+	if slices.ContainsFunc(definitions, func(d codec.Definition) bool { return d.Name == name && strings.Contains(d.Type, "Float") }) {
+		searches = append(searches, fmt.Sprintf(
+			"SELECT count() AS n FROM (SELECT 1 FROM %s WHERE arrayExists(_x -> ifNull(isNaN(_x), 0), flatten([[%s]])) LIMIT 1)", table, name))
 	}
-	spill, starts := codec.StandIn(layout, id)
-	if starts == nil {
-		return ""
+	if spill, starts := codec.StandIn(layout, id); starts != nil {
+		searches = append(searches, numeric{Spill: spill, Table: table, Prefixes: byteStrings(starts)}.render("stand-ins"))
 	}
-	return numeric{Spill: spill, Table: table, Prefixes: byteStrings(starts)}.render("stand-ins")
+	return searches
 }
 
 // queryTree has the server resolve the names and types in a SELECT.

@@ -40,7 +40,7 @@ func (a *Archive) Viewed(ctx context.Context, t *schema.Table, cut Cut, past boo
 		return Rowset{table: t, layouts: layouts, sql: named(t, rows)}, nil
 	}
 	_, types := viewTypes(t, layouts)
-	filter, err := a.exactCondition(ctx, t, types, filter)
+	filter, err := a.exactCondition(ctx, blankRow(t, types), a.conditionColumns(ctx, t), filter)
 	return Rowset{table: t, layouts: layouts, sql: satisfying(named(t, rows), filter)}, err
 }
 

@@ -245,19 +245,6 @@ func (a *Archive) Occupied(ctx context.Context, segments []*schema.Segment) (map
 	return occupied, nil
 }
 
-// Sums is Sum for each of several segments of one shape, in one query.
-func (a *Archive) Sums(ctx context.Context, shape *schema.Shape, segments []schema.SegmentID, cut Cut) (map[schema.SegmentID]digest.Sum, error) {
-	var owners proto.ColUInt32
-	block, sums := codec.NewBlock(shape), map[schema.SegmentID]digest.Sum{}
-	sql := a.newest(layoutOf(shape), "_segment, "+names(block.Columns()), cut.of(segments...), reading{})
-	return sums, a.numbered(ctx, proto.Results{{Data: &owners}}, block, sql, func(row int, tuple []byte) error {
-		sum := sums[schema.SegmentID(owners[row])]
-		sum.Add(digest.Of(xxh3.Hash128(tuple)))
-		sums[schema.SegmentID(owners[row])] = sum
-		return nil
-	})
-}
-
 // LastWrite is when the segment last changed other than by retention, or else when it was copied.
 func (a *Archive) LastWrite(ctx context.Context, s Selection) (time.Time, error) {
 	micros, err := a.number(ctx, a.versions(s, "toUnixTimestamp64Micro(max(_committed_at))", "_op != 'retire'"))

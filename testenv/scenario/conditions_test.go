@@ -51,9 +51,9 @@ func exportedIDs(t *testing.T, e *testenv.Env, table, condition string) string {
 func TestAConditionOnATypeThatIsShownAsText(t *testing.T) {
 	t.Parallel()
 	e := testenv.New(t, `CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy');
-		CREATE TABLE w (id int PRIMARY KEY, c char(5), tm time, iv interval, a int[], u uuid, m mood, j jsonb, ip inet, b bytea);
-		INSERT INTO w VALUES (1, 'ab', '09:00', '10 days', NULL, 'f0000000-0000-0000-0000-000000000001', 'sad', '{"a": 1}', '10.0.0.1', '\x00ff'),
-			(2, 'cd', '12:00', '1 day', '{1}', '00000000-0000-0000-f000-000000000001', 'happy', '{"a": 2}', '::a', 'x')`).Configure("w")
+		CREATE TABLE w (id int PRIMARY KEY, c char(5), tm time, iv interval, u uuid, m mood, j jsonb, ip inet, b bytea);
+		INSERT INTO w VALUES (1, 'ab', '09:00', '10 days', 'f0000000-0000-0000-0000-000000000001', 'sad', '{"a": 1}', '10.0.0.1', '\x00ff'),
+			(2, 'cd', '12:00', '1 day', '00000000-0000-0000-f000-000000000001', 'happy', '{"a": 2}', '::a', 'x')`).Configure("w")
 	e.Sync()
 	says(t, e.Expect(2, "erase", "w", "--where", "m > 'ok'", "--execute"), "list the labels")
 	checkConditions(t, e,
@@ -63,7 +63,6 @@ func TestAConditionOnATypeThatIsShownAsText(t *testing.T) {
 		condition{"iv IN ('24 hours')", "toString(iv)", "toString(iv) IN ('1 day')"},
 		condition{"tm IN ('09:00')", "toString(tm)", "toString(tm) IN ('09:00:00')"},
 		condition{"iv BETWEEN '0' AND '3 days'", "toString(iv)", "toString(iv) = '1 day'"},
-		condition{"a IS NULL", "empty(a)", "empty(a)"},
 		condition{"u > '80000000-0000-0000-0000-000000000000'", "toString(u)", "toString(u) > '80000000-0000-0000-0000-000000000000'"},
 		condition{"coalesce(m, 'ok') > 'ok'", "list the labels", "m IN ('happy')"},
 		condition{`j = '{"a":1}'`, "toString(j)", `toString(j) = '{"a": 1}'`},
@@ -79,6 +78,7 @@ func TestAConditionOnTextAndNumbers(t *testing.T) {
 	e.Sync()
 	says(t, e.Expect(2, "query", "SELECT m % 2 FROM w"), "whole number")
 	says(t, e.Expect(2, "query", "SELECT round(avg(id)::numeric, 2) FROM w"), "leave out the cast")
+	says(t, e.Expect(2, "query", "SELECT round(m::double precision, 2)::numeric(12, 2) FROM w"), "whole number")
 	checkConditions(t, e,
 		condition{"n * n < 6", "toFloat64(a)", "toFloat64(n) * toFloat64(n) < 6"},
 		condition{"m / 3 > 6.663", "multiply the other side", "m > 6.663 * 3"},
@@ -86,6 +86,9 @@ func TestAConditionOnTextAndNumbers(t *testing.T) {
 		condition{"id / 2 = 1", "intDiv", "intDiv(id, 2) = 1"},
 		condition{"m::numeric = 19.99", "leave out the cast", "m = 19.99"},
 		condition{"CAST(m AS int) = 20", "round first", "round(m)::bigint = 20"},
+		condition{"round(m, 2)::int = 20", "round first", "round(m)::int = 20"},
+		condition{"round(m, 2)::numeric(12, 1) = 20", "round first", "round(m, 1)::numeric(12, 1) = 20"},
+		condition{"id = CAST(1.5 AS int)", "round first", "id = round(1.5)::int"},
 		condition{`s = 'C:\new'`, "for a backslash", `s = 'C:\\new'`},
 		condition{`s = E'a\nb'`, "char(10)", "s = 'a' || char(10) || 'b'"},
 		condition{`s LIKE '%\\%'`, "char(92, 92)", "s LIKE '%' || char(92, 92) || '%'"},
@@ -93,6 +96,7 @@ func TestAConditionOnTextAndNumbers(t *testing.T) {
 		condition{"concat(s, 'x') = 'x'", "coalesce", "coalesce(s, '') || 'x' = 'x'"},
 		condition{`s < 'b'`, "toString(s)", "toString(s) BETWEEN 'a' AND 'b'"},
 		condition{`lower(s) < 'b'`, "toString", "toString(lower(s)) < 'b'"},
+		condition{`coalesce(lower(s), 'z') < 'f'`, "toString", "toString(coalesce(lower(s), 'z')) < 'f' OR s = 'École'"},
 		condition{written: "lower(s) = 'école' OR UPPER (s) LIKE 'A_B'"},
 		condition{written: "m::numeric(14, 3) = 19.99 OR id::numeric = 3 OR m::text = 'x'"})
 }
@@ -115,4 +119,23 @@ func TestAConditionDoesNotTakeAStandInForTheValue(t *testing.T) {
 		condition{"at::date = '2020-01-01'", "toDate32", "toDate32(at) = '2020-01-01'"},
 		condition{written: "until > '9999-12-30' AND sound IS NULL AND f IS NOT NULL"},
 		condition{written: "ends = '9999-12-31' OR at = '9999-12-31'"})
+}
+
+func TestAConditionOnAnArray(t *testing.T) {
+	t.Parallel()
+	e := testenv.New(t, `CREATE TABLE w (id int PRIMARY KEY, a int[], grid int[], shifted int[], m numeric(8, 2)[], f float8[], days date[], tags text[]);
+		INSERT INTO w VALUES (1, NULL, '{{1},{2}}', '[0:1]={5,6}', '{NaN}', '{NaN}', '{infinity}', NULL),
+			(2, '{1}', '{NULL}', '{5}', '{NULL}', '{2}', '{9999-12-31}', '{x}'), (3, '{2,3}', '{1}', '{}', '{1}', '{0}', '{}', '{}')`).Configure("w")
+	e.Sync()
+	checkConditions(t, e,
+		condition{"a IS NULL", "empty(a)", "empty(a)"},
+		condition{"cardinality(a) < 2", "identity(a)", "notEmpty(a) AND cardinality(identity(a)) < 2"},
+		condition{"grid[1] = 1", "identity(grid)", "identity(grid)[1] = 1"},
+		condition{"shifted[1] = 5", "identity(shifted)", "identity(shifted) = [5]"},
+		condition{"m[1] IS NULL", "identity(m)", "identity(m)[1] IS NULL AND id > 1"},
+		condition{"f[1] > 1", "identity(f)", "NOT identity(f)[1] <= 1 OR isNaN(identity(f)[1])"},
+		condition{"days[1] = '9999-12-31'", "identity(days)", "identity(days)[1] = '9999-12-31' AND id > 1"},
+		condition{written: "a[2] IS NULL AND tags[1] = 'x'"})
+	require.Equal(t, e.Value("SELECT id FROM w WHERE 'x' = ANY (tags)"), exportedIDs(t, e, "w", "id > 0 AND has(tags, 'x')"))
+	says(t, e.Expect(2, "erase", "w", "--where", "NOT has(tags, 'x')", "--execute"), "notEmpty(tags)")
 }
