@@ -5,6 +5,8 @@ CHECKS ?= 200
 BENCH ?= .
 SEED ?= 1
 FAULTS ?= 1002
+# The campaign's layouts run side by side as far as each has two cores. With less, the writers outrun the pipeline.
+LAYOUTS_AT_ONCE = $(shell echo $$(( ($$(nproc) + 1) / 2 )))
 RUN ?= .
 RACE_FAULTS ?= 150
 CORE := EveryKindOfChange|EveryTypeComesBack|GeneratedColumns|ADamagedArchive|AWriteBetween|RetiredRowsStay|KilledDuringThe|AGapStops|DeadlockVictim|ListedGrants|PeriodForeignKey|LosesItsIdentity
@@ -54,12 +56,12 @@ airflow: ## run the whole job on Airflow's schema, under writes; AIRFLOW=DIR hol
 
 chaos: ## run a campaign of FAULTS faults, drawn from SEED
 	@scripts/need postgresql
-	go test -count=1 -v -parallel 3 -timeout 12h ./testenv/chaos -seed $(SEED) -faults $(FAULTS)
+	go test -count=1 -v -parallel $(LAYOUTS_AT_ONCE) -timeout 12h ./testenv/chaos -seed $(SEED) -faults $(FAULTS)
 
 race: ## run the scenarios that match RUN, and RACE_FAULTS faults, with the race detector and a check for leaked goroutines
 	@scripts/need postgresql pgbouncer partman chromium zookeeper gcc
 	go test -race -count=1 -parallel 2 -timeout 2h ./testenv/scenario -run '$(RUN)'
-	go test -race -count=1 -parallel 3 -timeout 2h ./testenv/chaos -seed $(SEED) -faults $(RACE_FAULTS)
+	go test -race -count=1 -parallel $(LAYOUTS_AT_ONCE) -timeout 2h ./testenv/chaos -seed $(SEED) -faults $(RACE_FAULTS)
 
 huge: ## pass transactions of 10 million rows to a slow archive
 	@scripts/need postgresql
