@@ -90,6 +90,8 @@ func (a *App) noteBackup(ctx context.Context, place *store.Store, made time.Time
 	return a.archive.SaveBackupPlace(ctx, clickhouse.BackupPlace{Place: place.String(), Address: place.Address(), Made: made})
 }
 
+const mendAdvice = "; `pgsilt backup` mends that now"
+
 // noteBackupFailure has status show what is wrong with the config's backup, until the next good one.
 func (a *App) noteBackupFailure(ctx context.Context, place *store.Store, cause string) {
 	if a.archive == nil || !a.isConfigured(place.String()) {
@@ -184,8 +186,8 @@ func (a *App) backupGuard() func(context.Context, proof.Proven) error {
 			return err
 		}
 		if len(faults) > 0 {
-			a.noteBackupFailure(ctx, place, summary(faults))
-			return fmt.Errorf("it waits for a backup, as %s; `pgsilt backup` mends that now", summary(faults))
+			a.noteBackupFailure(ctx, place, summary(faults)+mendAdvice)
+			return fmt.Errorf("it waits for a backup, as %s%s", summary(faults), mendAdvice)
 		}
 		lacking := p.Sum.Rows
 		if m != nil {

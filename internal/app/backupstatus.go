@@ -91,6 +91,9 @@ func (a *App) inspect(ctx context.Context, place *store.Store, state *clickhouse
 		return nil, err
 	}
 	m, err := backup.Load(asking, place)
+	if damage, isDamaged := errors.AsType[*store.DamageError](err); isDamaged {
+		return nil, problem.New(damage.Cause, "`pgsilt backup` writes it again")
+	}
 	if m == nil || state == nil {
 		return m, err
 	}
@@ -104,8 +107,6 @@ func (a *App) checkPlaces(ctx context.Context, report *preflight.Report, state *
 		switch {
 		case err == nil:
 			return
-		case store.IsDamage(err):
-			trouble = problem.New(trouble.Cause, "`pgsilt backup` writes it again")
 		case !isProblem:
 			trouble = problem.New(key+": "+problem.Text(err), "name a folder or a bucket that pgsilt can write to")
 		}

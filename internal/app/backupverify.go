@@ -48,7 +48,7 @@ func (a *App) VerifyBackup(ctx context.Context, place, scratch string) (*Verifie
 		return nil, err
 	}
 	if len(v.Faults) > 0 {
-		a.noteBackupFailure(ctx, from, summary(v.Faults))
+		a.noteBackupFailure(ctx, from, summary(v.Faults)+mendAdvice)
 		return v, nil
 	}
 	if unread == nil {

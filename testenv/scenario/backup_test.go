@@ -56,7 +56,7 @@ func TestADamagedBackupHoldsRemovalUntilTheNextOneMendsIt(t *testing.T) {
 		damage()
 		says(t, e.Expect(3, retainJanuary...), "is damaged", "`pgsilt backup` mends")
 		require.True(t, exists(e, "ev_jan"))
-		says(t, e.Expect(3, "status"), "is damaged")
+		says(t, e.Expect(3, "status"), "is damaged", "`pgsilt backup` ")
 		says(t, e.Expect(3, "backup", "verify"), "is damaged")
 		says(t, e.Must("backup"), "mended: ")
 		e.Must("status")

@@ -133,12 +133,12 @@ func TestABlockThatIsWrittenAgainIsKept(t *testing.T) {
 	e.Sync()
 	rows := e.Store() + ".rows_1"
 	e.Admin("ALTER TABLE " + rows + " MODIFY SETTING non_replicated_deduplication_window = 100") // as a replicated table has
-	e.Exec("INSERT INTO t VALUES (1, 'a')")
+	e.Exec("INSERT INTO t VALUES (1, 'a'), (2, 'b')")
 	e.Sync()
 	for range 2 {
-		e.Admin("ALTER TABLE " + rows + " DELETE WHERE true")
+		e.Admin("ALTER TABLE " + rows + " DELETE WHERE c1 = 1") // ClickHouse forgets a block whose part has become empty
 		e.Must("replay", "--from", "0/0")
-		e.Same(allOfT)
+		require.Equal(t, "1", e.Read("SELECT count() FROM t__history WHERE id = 1 AND _xid != 0"), "the replay brings it back, and not a repair")
 	}
 }
 
