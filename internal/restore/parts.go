@@ -19,11 +19,16 @@ type planner struct {
 	plan    *Plan
 	// now and then are the endings up to the present, and up to the cut.
 	now, then []change.Ending
+	// undone has the removals that only another server made, by the keys of their receipts.
+	undone map[string]change.Ending
 }
 
 func (p *planner) readEndings(ctx context.Context) (err error) {
 	reasons := []change.Reason{change.Retired, change.Truncated, change.Superseded, change.Returned, change.Thinned}
 	if p.now, err = p.Archive.Endings(ctx, clickhouse.Durable(&p.State.Checkpoint), reasons...); err != nil {
+		return err
+	}
+	if p.undone, err = p.Archive.LastEndings(ctx, clickhouse.Durable(&p.State.Checkpoint), change.Undone); err != nil {
 		return err
 	}
 	p.then, err = p.Archive.Endings(ctx, p.cut, reasons...)
@@ -146,6 +151,10 @@ func (p *planner) count(ctx context.Context, j *job, part *Part) (err error) {
 	}
 	if err != nil || !slices.Contains(j.parts, part) || part.Receipt == nil {
 		return err
+	}
+	if _, isUndone := p.undone[part.Receipt.Key()]; isUndone {
+		p.plan.note("%s has %s that another server retired, before a failover or while a copy was adopted; --receipt takes only the rows of one removal",
+			part.From, problem.Count(part.Rows, "row"))
 	}
 	return p.checkWhole(ctx, j, part)
 }

@@ -245,11 +245,14 @@ func TestAPartitionThatACopyWasGivenAndRetiredComesBackAsTheSourceHadIt(t *testi
 	staging := e.At(testenv.Copy(t, e.Server)).Configure(evKept)
 	e.Must("restore", "ev", "--partition", "ev_jan", "--to", staging.URL, "--execute")
 	staging.Must(adopt...)
-	staging.Exec("UPDATE ev SET v = 'scrubbed'", "DELETE FROM ev WHERE id = 2")
+	const onlyThere = "INSERT INTO ev VALUES (50, '2020-01-09', 'made on the copy')"
+	staging.Exec("UPDATE ev SET v = 'scrubbed'", "DELETE FROM ev WHERE id = 2", onlyThere)
+	twin.Session.Exec(onlyThere)
 	staging.Must(retainJanuary...)
 	require.False(t, exists(staging, "ev_jan"))
 
 	e.Must(adopt...)
 	twin.Check("ev")
 	e.Must("audit", "ev")
+	says(t, e.Must("restore", "ev"), "public.ev_jan has 1 row that another server retired")
 }
