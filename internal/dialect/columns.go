@@ -23,6 +23,7 @@ type SourceType struct {
 	// Name is the catalog's, such as bpchar, and SQL is how people write it.
 	Name, SQL string
 	IsEnum    bool
+	Labels    []string
 }
 
 var (
@@ -48,6 +49,10 @@ func (s *statement) checkColumn(n *node) error {
 	}
 	// A choice or a list passes the value on to the function around it.
 	for function, _ := n.caller(); function != nil; function, _ = function.caller() {
+		if label, found := unknownLabel(t, function); found {
+			return problem.Usage(fmt.Sprintf("%s is no label of %s, which has %s", label, t.SQL, strings.Join(t.Labels, ", ")),
+				fmt.Sprintf("correct it; or, for a label that it once had, compare toString(%s)", n.name))
+		}
 		if fix := s.mismatch(n.name, t, function); fix != "" {
 			return problem.Usage(fmt.Sprintf("ClickHouse does not compare %s, of type %s, as PostgreSQL does", n.name, t.SQL), fix)
 		}
@@ -58,25 +63,22 @@ func (s *statement) checkColumn(n *node) error {
 	return nil
 }
 
-func isArray(n *node) bool { return strings.HasPrefix(n.typeName, "Array") }
+var equalities = append(strings.Fields("equals notequals isdistinctfrom isnotdistinctfrom nullif"), memberships...)
 
-// searches are false of an empty array.
-var searches = strings.Fields("has hasany arrayexists")
-
-// checkNullArray refuses a use of an array that could take a row where it is NULL, which the views show as empty.
-func checkNullArray(n *node) error {
-	function, _ := n.caller()
-	if function == nil || function.is([]string{"arrayelement", "empty", "notempty", "identity"}) || function.is(searches) && isAffirmed(function) {
-		return nil
+// unknownLabel finds a text that an enum is compared with and cannot be.
+func unknownLabel(t SourceType, function *node) (quoted string, found bool) {
+	if !t.IsEnum || !function.is(equalities) || !isText(function.arguments()[0]) {
+		return "", false
 	}
-	return problem.Usage("the archive's views have an empty array where "+n.name+" is NULL",
-		fmt.Sprintf("write identity(%s), with notEmpty(%[1]s) AND before it to leave both out; or empty(%[1]s) to take both", n.name))
-}
-
-// isAffirmed reports whether only AND and OR stand round a test, so that false does what NULL would.
-func isAffirmed(test *node) bool {
-	function, _ := test.caller()
-	return function == nil || function.is([]string{"and", "or"}) && isAffirmed(function)
+	unescape := strings.NewReplacer(`\\`, `\`, `\'`, "'")
+	for _, argument := range function.arguments() {
+		for _, value := range scalars.FindAllString(argument.value, -1) {
+			if strings.HasPrefix(value, "'") && !slices.Contains(t.Labels, unescape.Replace(unquote(value))) {
+				return value, true
+			}
+		}
+	}
+	return "", false
 }
 
 // mismatch says what to write instead, if a function would treat a column otherwise than PostgreSQL does.
@@ -85,6 +87,10 @@ func (s *statement) mismatch(name string, t SourceType, function *node) (fix str
 	switch {
 	case t.Name == "bpchar" && (orders || compares || function.is(unpadded)):
 		return fmt.Sprintf("write trimRight(%s) to leave out its padding", name)
+	case t.Name == "citext" && (compares || function.is([]string{"like", "notlike", "replaceall"})):
+		return fmt.Sprintf("to ignore case, write lower(%s) and the text in lower case", name)
+	case t.Name == "inet" && function.is([]string{"cast"}):
+		return fmt.Sprintf("for its text without /32 or /128, write toString(%s)", name)
 	case !orders && !compares:
 		return ""
 	case t.Name == "bytea" && s.hasText(func(value string) bool { return strings.HasPrefix(value, `\\x`) }):

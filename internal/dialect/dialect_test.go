@@ -29,6 +29,7 @@ func FuzzTokens(f *testing.F) {
 		parseMoment(sql)
 		parseDecimal(sql)
 		parseTree(sql)
+		_, _ = Condition(sql, Columns{}, func(string) (string, error) { return "QUERY id: 0", nil }) // it may refuse, and must not panic
 	})
 }
 

@@ -1,6 +1,7 @@
 package dialect
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -29,11 +30,7 @@ func Query(sql string, explain Explain) (string, error) {
 // Condition is Query for a condition, which decides what is erased or held. It also refuses what ClickHouse would work out otherwise
 // than PostgreSQL.
 func Condition(sql string, columns Columns, explain Explain) (string, error) {
-	s := &statement{tokens: withUnicodeCase(tokenize(sql)), isCondition: true, columns: columns}
-	if err := s.checkEscapes(); err != nil {
-		return "", err
-	}
-	return s.exact(explain)
+	return (&statement{tokens: withUnicodeCase(tokenize(sql)), isCondition: true, columns: columns}).exact(explain)
 }
 
 type statement struct {
@@ -52,7 +49,13 @@ type ruling struct {
 	fixed bool
 }
 
-func (s *statement) exact(explain Explain) (string, error) {
+func (s *statement) exact(explain Explain) (sql string, err error) {
+	if s.tokens, err = withOwnTypes(s.tokens); err != nil {
+		return "", err
+	}
+	if err := s.checkWords(); err != nil {
+		return "", err
+	}
 	// An exact literal changes the type of the expression around it, and so what the next one meets.
 	for changed := len(s.columns.SourceTypes) > 0 || slices.ContainsFunc(s.tokens, mayChange) || s.mayMiss(); changed; {
 		tree, err := explain(untokenize(s.tokens))
@@ -65,6 +68,14 @@ func (s *statement) exact(explain Explain) (string, error) {
 		}
 	}
 	return untokenize(s.tokens), nil
+}
+
+// checkWords makes the checks that need no types.
+func (s *statement) checkWords() error {
+	if err := cmp.Or(checkIntervals(s.tokens), checkOuterNames(s.tokens)); err != nil || !s.isCondition {
+		return err
+	}
+	return cmp.Or(s.checkEscapes(), checkNames(s.tokens))
 }
 
 // mayChange is false of the tokens that mean the same wherever they stand.
@@ -85,8 +96,8 @@ func (s *statement) rewrite(nodes []*node) (changed bool, err error) {
 	}
 	s.divides = slices.ContainsFunc(nodes, func(n *node) bool { return n.is(divisions) })
 	rulings := map[int]ruling{}
-	checks := []func(*node) error{s.checkTextColumn, s.checkColumn, s.checkStandIn, s.checkOperation,
-		checkCast, s.checkTextFunction, s.checkWindow, checkCorrelated}
+	checks := []func(*node) error{s.checkTextColumn, s.checkColumn, s.checkStandIn, s.checkOperation, s.checkList,
+		checkCast, s.checkConditionCast, s.checkTextFunction, s.checkWindow, checkCorrelated}
 	for _, n := range nodes {
 		for _, check := range checks {
 			if err := check(n); err != nil {
@@ -189,7 +200,7 @@ func (s *statement) checkTextColumn(n *node) error {
 
 // checkNull refuses what gives no row in PostgreSQL, and nearly all in ClickHouse.
 func checkNull(u use) error {
-	if u.function.is(memberships) && (strings.Contains(strings.ToLower(u.function.name), "not") || u.within([]string{"not"}) != nil) {
+	if u.function.is(memberships) && isNegated(u.function) {
 		return problem.Usage("NOT IN has a NULL in its list, which ClickHouse would ignore", "take it out, and write IS NOT NULL")
 	}
 	return nil

@@ -1,9 +1,7 @@
 package dialect
 
 import (
-	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/pgsilt/pgsilt/internal/problem"
@@ -29,53 +27,29 @@ func (s *statement) checkOperation(n *node) error {
 	return nil
 }
 
-func isNoInteger(n *node) bool { return !integerType.MatchString(n.typeName) }
+func isNoInteger(n *node) bool { return bitsOf(n) == 0 }
 
-// checkCast refuses a cast that cuts a fraction short, where PostgreSQL's would round it or keep it.
-func checkCast(n *node) error {
-	if !n.is([]string{"cast"}) {
+// checkList refuses a condition's IN where ClickHouse treats a NULL or a real otherwise.
+func (s *statement) checkList(n *node) error {
+	if !s.isCondition || !n.is(memberships) && !n.is([]string{"has"}) {
 		return nil
 	}
-	from := n.arguments()[0]
-	places, isExact := placesOf(n.typeName)
-	has, wasExact := placesOf(from.typeName)
-	isFloat := strings.Contains(from.typeName, "Float")
-	if !isExact || !isFloat && (!wasExact || has <= places) {
-		return nil
+	value, list := n.arguments()[0], n.arguments()[1]
+	if n.is([]string{"has"}) { // the server makes this of a list that has a column
+		value, list = list, value
 	}
-	if from.isLiteral() && strings.Contains(n.typeName, "Decimal") { // ruleOnFloat makes it exact
-		return nil
+	switch {
+	case isNegated(n) && list.is([]string{"array"}) && strings.Contains(list.typeName, "Nullable("):
+		return problem.Usage("ClickHouse's NOT IN takes the rows in which a column in its list is NULL", "write a <> b AND a <> c")
+	case strings.Contains(value.typeName, "Float32") && strings.Contains(list.value, "Float64_") && list.isLiteral():
+		return problem.Usage("PostgreSQL rounds the numbers in a list to a real, and ClickHouse does not", "write toFloat32(19.99) for each")
+	case isNegated(n) && strings.HasPrefix(value.typeName, "Tuple") && strings.Contains(value.typeName, "Nullable("):
+		return problem.Usage("ClickHouse's NOT IN takes the rows in which one of several columns is NULL", "write NOT (a = 1 AND b = 2 OR a = 3 AND b = 4)")
 	}
-	// A float that is rounded to 19.99 is a little less than that, so only a whole number is safe.
-	if kept, isRounded := roundedTo(from.unfolded()); isRounded && (kept == 0 || !isFloat && kept <= places) {
-		return nil
-	}
-	fix := "leave out the cast; or round first, as in round(x)::bigint or round(x, 2)::numeric(18, 2)"
-	if isFloat {
-		fix = "leave out the cast; or round first to a whole number, as in round(x)::bigint or round(x * 100)::bigint"
-	}
-	return problem.Usage(fmt.Sprintf("ClickHouse cuts the fraction short in a cast from %s to %s", from.typeName, n.typeName), fix)
+	return nil
 }
 
-var roundings = strings.Fields("round roundbankers floor ceil ceiling trunc truncate")
-
-// roundedTo returns the most places that a rounding leaves.
-func roundedTo(n *node) (places int, isRounded bool) {
-	if !n.is(roundings) {
-		return 0, false
-	}
-	if len(n.arguments()) == 1 {
-		return 0, true
-	}
-	_, digits, _ := strings.Cut(n.arguments()[1].value, "_")
-	places, err := strconv.Atoi(digits)
-	return max(places, 0), err == nil
-}
-
-// placesOf returns how many digits an integer or a decimal has after the point.
-func placesOf(typeName string) (places int, isExact bool) {
-	if scales := decimalScales(typeName); scales != nil {
-		return scales[0], true
-	}
-	return 0, integerType.MatchString(typeName)
+// isNegated reports whether a membership is NOT IN, or stands under a NOT.
+func isNegated(membership *node) bool {
+	return strings.Contains(strings.ToLower(membership.name), "not") || use{function: membership}.within([]string{"not"}) != nil
 }

@@ -35,7 +35,7 @@ func (s *statement) checkTextFunction(n *node) error {
 	first := n.arguments()[0]
 	switch {
 	case n.is(byteCounters) && isText(first) && s.columns.SourceTypes[first.name].Name != "bytea":
-		return problem.Usage(fmt.Sprintf("ClickHouse's %s counts bytes, and PostgreSQL's counts characters", n.name), "write "+n.name+"UTF8 instead")
+		return problem.Usage(fmt.Sprintf("ClickHouse's %s counts bytes, and PostgreSQL's counts characters", n.name), "write "+n.name+"UTF8(text, ...), with the text first and commas between the arguments")
 	case n.is(orderings) && slices.ContainsFunc(n.arguments(), isComputedText):
 		return problem.Usage("ClickHouse orders text by its bytes, and PostgreSQL by a collation", "to order by bytes, put toString round the text")
 	case n.is([]string{"concat"}) && s.names([]string{"concat"}) && strings.HasPrefix(n.typeName, "Nullable("):

@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -103,8 +104,69 @@ func untokenize(tokens []token) string {
 	return sql.String()
 }
 
-// isFollowedBy reports whether some signs come next after a token, but for space.
+// isBlank is true of space and comments.
+func isBlank(t token) bool { return t.kind == other && blank.MatchString(t.source) }
+
+var blank = regexp.MustCompile(`^(\s|--|//|/\*|#[ !])`)
+
+// significant leaves out the blanks.
+func significant(tokens []token) []token { return slices.DeleteFunc(slices.Clone(tokens), isBlank) }
+
+// isName is true of a keyword, and of a name without quotes.
+func isName(t token) bool { return t.kind == word && !strings.ContainsAny(t.source[:1], ")]0") }
+
+// startsWith reports whether the first tokens are some words and signs, in any case.
+func startsWith(tokens []token, sources ...string) bool {
+	return len(tokens) >= len(sources) &&
+		slices.EqualFunc(tokens[:len(sources)], sources, func(t token, source string) bool { return strings.EqualFold(t.source, source) })
+}
+
+// isFollowedBy reports whether some signs come next after a token, but for blanks.
 func isFollowedBy(tokens []token, i int, signs string) bool {
-	next := tokens[i+1 : min(i+2+len(signs), len(tokens))]
-	return strings.HasPrefix(strings.TrimSpace(untokenize(next)), signs)
+	next := i + 1
+	for next < len(tokens) && isBlank(tokens[next]) {
+		next++
+	}
+	return startsWith(tokens[next:], strings.Split(signs, "")...)
+}
+
+// preceding returns the index of the last token before i that is no blank. It is negative if there is none.
+func preceding(tokens []token, i int) int {
+	i--
+	for i >= 0 && isBlank(tokens[i]) {
+		i--
+	}
+	return i
+}
+
+// nesting is 1 for an opening round bracket, and -1 for a closing one.
+func nesting(t token) int {
+	switch {
+	case t.source == "(":
+		return 1
+	case strings.HasPrefix(t.source, ")"):
+		return -1
+	}
+	return 0
+}
+
+// opening returns the index of the nearest bracket that is open at a token, or -1.
+func opening(tokens []token, i int) int {
+	for depth := 0; i > 0; {
+		i--
+		if depth += nesting(tokens[i]); depth > 0 {
+			return i
+		}
+	}
+	return -1
+}
+
+// closing returns the index of the bracket that closes one, or else the end.
+func closing(tokens []token, i int) int {
+	for depth := 0; i < len(tokens); i++ {
+		if depth += nesting(tokens[i]); depth == 0 {
+			break
+		}
+	}
+	return i
 }

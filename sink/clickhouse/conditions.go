@@ -70,7 +70,7 @@ func (a *Archive) conditionColumns(ctx context.Context, t *schema.Table) dialect
 	sourceTypes, hasStandIn := map[string]dialect.SourceType{}, map[string]func() (bool, error){}
 	for _, c := range viewColumns(t) {
 		source := t.Column(c.id).Type
-		sourceTypes[c.name] = dialect.SourceType{Name: source.Name, SQL: source.BaseSQL, IsEnum: source.Kind == schema.Enum}
+		sourceTypes[c.name] = dialect.SourceType{Name: source.Name, SQL: source.BaseSQL, IsEnum: source.Kind == schema.Enum, Labels: source.Labels}
 		hasStandIn[c.name] = sync.OnceValues(func() (bool, error) { return a.hasStandIn(ctx, t, c.id) })
 	}
 	return dialect.Columns{SourceTypes: sourceTypes, HasStandIn: func(name string) (bool, error) { return hasStandIn[name]() }}

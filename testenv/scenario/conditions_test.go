@@ -50,13 +50,19 @@ func exportedIDs(t *testing.T, e *testenv.Env, table, condition string) string {
 
 func TestAConditionOnATypeThatIsShownAsText(t *testing.T) {
 	t.Parallel()
-	e := testenv.New(t, `CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy');
-		CREATE TABLE w (id int PRIMARY KEY, c char(5), tm time, iv interval, u uuid, m mood, j jsonb, ip inet, b bytea);
-		INSERT INTO w VALUES (1, 'ab', '09:00', '10 days', 'f0000000-0000-0000-0000-000000000001', 'sad', '{"a": 1}', '10.0.0.1', '\x00ff'),
-			(2, 'cd', '12:00', '1 day', '00000000-0000-0000-f000-000000000001', 'happy', '{"a": 2}', '::a', 'x')`).Configure("w")
+	e := testenv.New(t, `CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy');
+		CREATE TABLE w (id int PRIMARY KEY, c char(5), tm time, iv interval, u uuid, m mood, j jsonb, ip inet, b bytea, mail citext);
+		INSERT INTO w VALUES (1, 'ab', '09:00', '10 days', 'f0000000-0000-0000-0000-000000000001', 'sad', '{"a": 1}', '10.0.0.1', '\x00ff', 'Ann@Example.com'),
+			(2, 'cd', '12:00', '1 day', '00000000-0000-0000-f000-000000000001', 'happy', '{}', '::a', 'x', NULL)`).Configure("w")
 	e.Sync()
 	says(t, e.Expect(2, "erase", "w", "--where", "m > 'ok'", "--execute"), "list the labels")
+	says(t, e.Expect(2, "erase", "w", "--where", "m <> 'hapy'", "--execute"), "'hapy' is no label", "sad, ok, happy")
+	says(t, e.Expect(2, "hold", "add", "w", "--name", "case", "--where", "coalesce(m, 'ok') NOT IN ('ok', 'Sad')"), "'Sad' is no label")
 	checkConditions(t, e,
+		condition{"mail LIKE '%@example.com'", "lower(mail)", "lower(mail) LIKE '%@example.com'"},
+		condition{"mail = 'ann@example.com'", "lower(mail)", "lower(mail) = 'ann@example.com'"},
+		condition{"ip::text = '10.0.0.1/32'", "toString(ip)", "toString(ip) = '10.0.0.1'"},
+		condition{"(j ->> 'a')::int < 2", "Nullable(Int64)", "JSONExtract(j, 'a', 'Nullable(Int64)') < 2"},
 		condition{"c <> 'ab'", "trimRight(c)", "trimRight(c) <> 'ab'"},
 		condition{"lower(c) = 'ab' OR c::text = 'x'", "trimRight(c)", "lower(trimRight(c)) = 'ab'"},
 		condition{"tm < '9:30'", "toString(tm)", "toString(tm) < '09:30:00'"},
@@ -84,7 +90,8 @@ func TestAConditionOnTextAndNumbers(t *testing.T) {
 		condition{"m / 3 > 6.663", "multiply the other side", "m > 6.663 * 3"},
 		condition{"m % 1 = 0", "whole number", "toInt64(m * 100) % 100 = 0"},
 		condition{"id / 2 = 1", "intDiv", "intDiv(id, 2) = 1"},
-		condition{"m::numeric = 19.99", "leave out the cast", "m = 19.99"},
+		condition{"m::text = '20.00'", "the value itself", "m = 20"},
+		condition{"id::smallint = 1", "leave out the cast", "id = 1"},
 		condition{"CAST(m AS int) = 20", "round first", "round(m)::bigint = 20"},
 		condition{"round(m, 2)::int = 20", "round first", "round(m)::int = 20"},
 		condition{"round(m, 2)::numeric(12, 1) = 20", "round first", "round(m, 1)::numeric(12, 1) = 20"},
@@ -98,7 +105,7 @@ func TestAConditionOnTextAndNumbers(t *testing.T) {
 		condition{`lower(s) < 'b'`, "toString", "toString(lower(s)) < 'b'"},
 		condition{`coalesce(lower(s), 'z') < 'f'`, "toString", "toString(coalesce(lower(s), 'z')) < 'f' OR s = 'École'"},
 		condition{written: "lower(s) = 'école' OR UPPER (s) LIKE 'A_B'"},
-		condition{written: "m::numeric(14, 3) = 19.99 OR id::numeric = 3 OR m::text = 'x'"})
+		condition{written: "m::numeric(14, 3) = 19.99 OR id::numeric = 3 OR id::text = '2'"})
 }
 
 func TestAConditionDoesNotTakeAStandInForTheValue(t *testing.T) {
@@ -135,6 +142,7 @@ func TestAConditionOnAnArray(t *testing.T) {
 		condition{"m[1] IS NULL", "identity(m)", "identity(m)[1] IS NULL AND id > 1"},
 		condition{"f[1] > 1", "identity(f)", "NOT identity(f)[1] <= 1 OR isNaN(identity(f)[1])"},
 		condition{"days[1] = '9999-12-31'", "identity(days)", "identity(days)[1] = '9999-12-31' AND id > 1"},
+		condition{written: "cardinality(a) >= 2 OR cardinality(tags) > 0"},
 		condition{written: "a[2] IS NULL AND tags[1] = 'x'"})
 	require.Equal(t, e.Value("SELECT id FROM w WHERE 'x' = ANY (tags)"), exportedIDs(t, e, "w", "id > 0 AND has(tags, 'x')"))
 	says(t, e.Expect(2, "erase", "w", "--where", "NOT has(tags, 'x')", "--execute"), "notEmpty(tags)")

@@ -72,6 +72,7 @@ func TestALiteralMeansWhatItSays(t *testing.T) {
 		"rate IN (19.99, 0.1)",
 		"big = 9007199254740993.0",
 		"small * 0.1 = 0.3",
+		"price = 19.99::numeric",
 		"price < '19.981'::numeric(8,3) OR share = '19.99'",
 	} {
 		sql := "SELECT id FROM contract WHERE " + condition + "\nORDER BY id"
@@ -91,7 +92,7 @@ func TestALiteralMeansWhatItSays(t *testing.T) {
 		"valid_to = (SELECT '9999-12-31')":                "two types",
 		"valid_to = '9999-12-31' AND note = '9999-12-31'": "two types",
 		"toDate(valid_to) > '2020-01-01'":                 "out of bounds",
-		"price = 19.99::numeric":                          "would lose digits",
+		"price = 19.99::numeric(8,1)":                     "would lose digits",
 		"share <> 18.5092592592592592592407":              "20 places",
 		"small < '70000'":                                 "out of the range",
 		"id NOT IN (1, NULL)":                             "NULL in its list",
