@@ -12,7 +12,7 @@ func isArray(n *node) bool { return strings.HasPrefix(n.typeName, "Array") }
 // checkNullArray refuses a use of an array that could take a row where it is NULL, which the views show as empty.
 func checkNullArray(n *node) error {
 	function, _ := n.caller()
-	if function == nil || function.is([]string{"arrayelement", "empty", "notempty", "identity"}) {
+	if !isArray(n) || function == nil || function.is([]string{"arrayelement", "empty", "notempty", "identity"}) {
 		return nil
 	}
 	if test := needsElements(function); test != nil && isAffirmed(test) {

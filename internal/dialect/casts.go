@@ -14,7 +14,7 @@ const microsecondType = "DateTime64(6, 'UTC')"
 // ownTypes has ClickHouse's types for those of PostgreSQL's that it lacks, or takes for narrower ones.
 var ownTypes = map[string]string{
 	"int2": "Int16", "int4": "Int32", "int8": "Int64", "float4": "Float32", "float8": "Float64", "float": "Float64",
-	"numeric": roundedType, "decimal": roundedType, "timestamp": microsecondType, "timestamptz": microsecondType, "uuid": "UUID",
+	"date": "Date32", "numeric": roundedType, "decimal": roundedType, "timestamp": microsecondType, "timestamptz": microsecondType, "uuid": "UUID",
 }
 
 // sizeIgnored are the types whose length or precision ClickHouse does not apply as PostgreSQL does.
@@ -61,12 +61,22 @@ func (s *statement) checkConditionCast(n *node) error {
 		return nil
 	}
 	from := n.arguments()[0]
-	spelledAlike := isText(from) || !isArray(from) && (bitsOf(from) > 0 || strings.Contains(from.typeName, "UUID") || strings.Contains(from.typeName, "Date32"))
 	switch {
-	case isText(n) && !spelledAlike:
-		return problem.Usage(fmt.Sprintf("ClickHouse spells a %s otherwise than PostgreSQL", from.typeName), "compare the value itself; or, for ClickHouse's spelling, write toString(x)")
+	case isText(n):
+		return checkSpelling(from)
 	case bitsOf(n) > 0 && bitsOf(n) < bitsOf(from):
 		return problem.Usage(fmt.Sprintf("ClickHouse wraps a %s round that is too large for a %s", from.typeName, n.typeName), "leave out the cast")
+	}
+	return nil
+}
+
+// checkSpelling refuses to make text of values that PostgreSQL would spell otherwise.
+func checkSpelling(values ...*node) error {
+	for _, n := range values {
+		if isText(n) || !isArray(n) && (bitsOf(n) > 0 || strings.Contains(n.typeName, "UUID") || strings.Contains(n.typeName, "Date32")) {
+			continue
+		}
+		return problem.Usage(fmt.Sprintf("ClickHouse spells a %s otherwise than PostgreSQL", n.typeName), "compare the value itself; or, for ClickHouse's spelling, write toString(x)")
 	}
 	return nil
 }

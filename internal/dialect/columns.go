@@ -18,7 +18,7 @@ type Columns struct {
 	HasStandIn func(name string) (bool, error)
 }
 
-// SourceType is a column's type in PostgreSQL, beneath any domains.
+// SourceType is a column's type in PostgreSQL, beneath any domains. For an array it is the type of the elements.
 type SourceType struct {
 	// Name is the catalog's, such as bpchar, and SQL is how people write it.
 	Name, SQL string
@@ -35,39 +35,48 @@ var (
 	spelledOneWay = strings.Fields("text varchar name char refcursor bytea uuid ltree")
 )
 
+// otherTablesType stands for that of a column in a subquery. The view may have any type there as text.
+var otherTablesType = SourceType{SQL: "unknown in a subquery"}
+
 // checkColumn refuses a condition's use of a column that the views have in a type which behaves otherwise than PostgreSQL's.
 func (s *statement) checkColumn(n *node) error {
-	t, known := s.columns.SourceTypes[n.name]
-	if n.kind != "COLUMN" || !known {
+	if !s.isCondition || n.kind != "COLUMN" {
 		return nil
 	}
-	if isArray(n) {
-		return checkNullArray(n)
+	t, known := s.columns.SourceTypes[n.name]
+	if n.isInSubquery() {
+		t, known = otherTablesType, true
 	}
-	if !isText(n) && t.Name != "uuid" {
+	if !known {
+		return nil
+	}
+	if err := checkNullArray(n); err != nil {
+		return err
+	}
+	if !strings.Contains(n.typeName, "String") && t.Name != "uuid" {
 		return nil
 	}
 	// A choice or a list passes the value on to the function around it.
 	for function, _ := n.caller(); function != nil; function, _ = function.caller() {
 		if label, found := unknownLabel(t, function); found {
 			return problem.Usage(fmt.Sprintf("%s is no label of %s, which has %s", label, t.SQL, strings.Join(t.Labels, ", ")),
-				fmt.Sprintf("correct it; or, for a label that it once had, compare toString(%s)", n.name))
+				fmt.Sprintf("correct it; or, if the label was renamed, give both of its names, as in toString(%s) IN ('old', 'new')", n.name))
 		}
 		if fix := s.mismatch(n.name, t, function); fix != "" {
 			return problem.Usage(fmt.Sprintf("ClickHouse does not compare %s, of type %s, as PostgreSQL does", n.name, t.SQL), fix)
 		}
-		if !function.is(choices) && !function.is(wrappers) && !function.is([]string{"nullif"}) {
+		if !function.is(choices) && !function.is(wrappers) && !function.is([]string{"nullif", "arrayelement"}) {
 			break
 		}
 	}
 	return nil
 }
 
-var equalities = append(strings.Fields("equals notequals isdistinctfrom isnotdistinctfrom nullif"), memberships...)
+var equalities = append(strings.Fields("equals notequals isdistinctfrom isnotdistinctfrom nullif has hasany hasall"), memberships...)
 
 // unknownLabel finds a text that an enum is compared with and cannot be.
 func unknownLabel(t SourceType, function *node) (quoted string, found bool) {
-	if !t.IsEnum || !function.is(equalities) || !isText(function.arguments()[0]) {
+	if !t.IsEnum || !function.is(equalities) || strings.HasPrefix(function.arguments()[0].typeName, "Tuple") {
 		return "", false
 	}
 	unescape := strings.NewReplacer(`\\`, `\`, `\'`, "'")
@@ -89,6 +98,8 @@ func (s *statement) mismatch(name string, t SourceType, function *node) (fix str
 		return fmt.Sprintf("write trimRight(%s) to leave out its padding", name)
 	case t.Name == "citext" && (compares || function.is([]string{"like", "notlike", "replaceall"})):
 		return fmt.Sprintf("to ignore case, write lower(%s) and the text in lower case", name)
+	case t.Name == "" && (orders || compares || function.is([]string{"like", "notlike"})):
+		return fmt.Sprintf("write toString(%s) to compare its exact text, or lower(%[1]s) to ignore case", name)
 	case t.Name == "inet" && function.is([]string{"cast"}):
 		return fmt.Sprintf("for its text without /32 or /128, write toString(%s)", name)
 	case !orders && !compares:

@@ -32,12 +32,12 @@ var (
 var instead = map[string]string{
 	"concat_ws":      "write arrayStringConcat([a, b], ' '), which leaves out NULLs too",
 	"regexp_replace": "write replaceRegexpOne(text, pattern, replacement), or replaceRegexpAll for the flag g",
-	"split_part":     "write splitByString('@', ifNull(text, ''))[2]",
+	"split_part":     "write if(text IS NULL, NULL, splitByString('@', ifNull(text, ''))[2])",
 	"date":           "write toDate32(x)",
 	"->>":            "write JSONExtract(meta, 'key', 'Nullable(String)'), or 'Nullable(Int64)' for a whole number",
 	"@>":             "write hasAll(tags, ['a', 'b']), or use JSONExtract on JSON",
 	"&&":             "write hasAny(tags, ['a', 'b'])",
-	"~":              "write match(text, 'pattern')",
+	"~":              "write match(text, 'pattern'); for ~* begin the pattern with (?i), and for !~ put NOT before it",
 }
 
 // checkNames refuses the functions, operators and clauses that may take other rows than in PostgreSQL.
@@ -57,10 +57,12 @@ func checkNames(tokens []token) error {
 		case !isName(t) || !startsWith(rest, "("):
 		case name == "extract" && !slices.ContainsFunc(wholeFields, func(field string) bool { return startsWith(rest, "(", field) }):
 			return problem.Usage("extract may give another number than in PostgreSQL, but for "+strings.Join(wholeFields, ", "),
-				"compare the time itself, or use a function such as toDayOfWeek or toUnixTimestamp64Micro")
+				"compare the time itself; for dow, write toDayOfWeek(x) % 7")
+		case slices.Contains([]string{"any", "all", "some"}, name) && !startsWith(rest, "(", "select"):
+			return problem.Usage("ClickHouse has no "+t.source+" of an array", "write id IN (1, 2) for a list, or has(tags, 'a') for an array column")
 		case !ownName.MatchString(t.source) && !slices.Contains(slices.Concat(agreeing, ownInLowerCase, beforeBrackets), name):
 			return problem.Usage(fmt.Sprintf("%s may mean something else in ClickHouse than in PostgreSQL, so the condition could take other rows", t.source),
-				cmp.Or(instead[name], fmt.Sprintf(`to use it as ClickHouse defines it, put its name in double quotes: "%s"(...)`, t.source)))
+				cmp.Or(instead[name], fmt.Sprintf(`use a function of ClickHouse's own; if it has one of this name that does what you want, quote it: "%s"(...)`, t.source)))
 		}
 	}
 	return nil

@@ -56,6 +56,7 @@ func (s *statement) exact(explain Explain) (sql string, err error) {
 	if err := s.checkWords(); err != nil {
 		return "", err
 	}
+	s.tokens = withWideMoments(s.tokens)
 	// An exact literal changes the type of the expression around it, and so what the next one meets.
 	for changed := len(s.columns.SourceTypes) > 0 || slices.ContainsFunc(s.tokens, mayChange) || s.mayMiss(); changed; {
 		tree, err := explain(untokenize(s.tokens))
@@ -96,7 +97,7 @@ func (s *statement) rewrite(nodes []*node) (changed bool, err error) {
 	}
 	s.divides = slices.ContainsFunc(nodes, func(n *node) bool { return n.is(divisions) })
 	rulings := map[int]ruling{}
-	checks := []func(*node) error{s.checkTextColumn, s.checkColumn, s.checkStandIn, s.checkOperation, s.checkList,
+	checks := []func(*node) error{s.checkTextColumn, s.checkColumn, s.checkStandIn, s.checkOperation, s.checkList, s.checkNarrowMoment,
 		checkCast, s.checkConditionCast, s.checkTextFunction, s.checkWindow, checkCorrelated}
 	for _, n := range nodes {
 		for _, check := range checks {

@@ -39,18 +39,16 @@ func checkCorrelated(query *node) error {
 		return nil
 	}
 	around, _ := query.caller()
-	for _, list := range query.children {
-		selected := list.child("LIST")
-		if list.kind != "PROJECTION" || selected == nil || around.is([]string{"exists"}) {
-			continue
-		}
-		aggregates := selected.contains(func(n *node) bool { return n.isAggregate })
-		mayHaveValue := selected.contains(func(n *node) bool { return n.is(counts) || n.is(nullTolerant) })
-		isBareCount := selected.children[0].is(counts)
-		if aggregates && mayHaveValue && (!isBareCount || !isZeroIfNull(around)) {
-			return problem.Usage("ClickHouse gives NULL when a correlated subquery aggregates no rows",
-				"select only the aggregate there, and do the rest outside, as in coalesce((SELECT count(*) ...), 0) + 1")
-		}
+	selected := query.selected()
+	if selected == nil || around.is([]string{"exists"}) {
+		return nil
+	}
+	aggregates := selected.contains(func(n *node) bool { return n.isAggregate })
+	mayHaveValue := selected.contains(func(n *node) bool { return n.is(counts) || n.is(nullTolerant) })
+	isBareCount := selected.children[0].is(counts)
+	if aggregates && mayHaveValue && (!isBareCount || !isZeroIfNull(around)) {
+		return problem.Usage("ClickHouse gives NULL when a correlated subquery aggregates no rows",
+			"select only the aggregate there, and do the rest outside, as in coalesce((SELECT count(*) ...), 0) + 1")
 	}
 	return nil
 }

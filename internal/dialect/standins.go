@@ -13,7 +13,8 @@ import (
 // and [NULL] for an array of several dimensions. A condition that would take the stand-in for the value is refused.
 
 func (s *statement) checkStandIn(n *node) error {
-	if _, known := s.columns.SourceTypes[n.name]; n.kind != "COLUMN" || !known {
+	t, known := s.columns.SourceTypes[n.name]
+	if n.kind != "COLUMN" || !known || n.isInSubquery() {
 		return nil
 	}
 	function, _ := n.caller()
@@ -21,7 +22,11 @@ func (s *statement) checkStandIn(n *node) error {
 		return nil
 	}
 	var cause string
+	fix := fmt.Sprintf("choose the rows by other columns; or, to take them as the views show them, write identity(%s)", n.name)
 	switch {
+	case t.IsEnum && !isArray(n) && !function.is(nullTests) && !function.is([]string{"tostring"}):
+		cause = "has, in some rows, a label that has since been renamed"
+		fix = fmt.Sprintf("give both of its names, as in toString(%s) IN ('old', 'new')", n.name)
 	case isArray(n):
 		cause = "has, in some rows, several dimensions, subscripts that do not start at 1, or an element that ClickHouse would not take as it is"
 	case strings.Contains(n.typeName, "Decimal"):
@@ -36,8 +41,7 @@ func (s *statement) checkStandIn(n *node) error {
 	if found, err := s.columns.HasStandIn(n.name); !found {
 		return err
 	}
-	return problem.Usage(fmt.Sprintf("%s %s, so the condition could take other rows than in PostgreSQL", n.name, cause),
-		fmt.Sprintf("choose the rows by other columns; or, to take them as the views show them, write identity(%s)", n.name))
+	return problem.Usage(fmt.Sprintf("%s %s, so the condition could take other rows than in PostgreSQL", n.name, cause), fix)
 }
 
 // namesBound reports whether a literal is at or beyond the first or the last value that a view shows of a type of dates or times.

@@ -51,5 +51,9 @@ func isTable(tokens []token, i int) bool {
 }
 
 func isAliasedTable(tokens []token, i int) bool {
-	return isTable(tokens, i) && i+1 < len(tokens) && isName(tokens[i+1]) && !slices.Contains(afterTable, strings.ToLower(tokens[i+1].source))
+	name, rest := tokens[i].source, tokens[i+1:]
+	if !isTable(tokens, i) || len(rest) == 0 || startsWith(rest, name) || startsWith(rest, "as", name) {
+		return false
+	}
+	return isName(rest[0]) && !slices.Contains(afterTable, strings.ToLower(rest[0].source))
 }

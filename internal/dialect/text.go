@@ -40,6 +40,8 @@ func (s *statement) checkTextFunction(n *node) error {
 		return problem.Usage("ClickHouse orders text by its bytes, and PostgreSQL by a collation", "to order by bytes, put toString round the text")
 	case n.is([]string{"concat"}) && s.names([]string{"concat"}) && strings.HasPrefix(n.typeName, "Nullable("):
 		return problem.Usage("ClickHouse's concat gives NULL if any part is NULL", "join the parts with ||, as in coalesce(a, '') || 'b'")
+	case n.is([]string{"concat"}) && isText(n):
+		return checkSpelling(n.arguments()...)
 	}
 	return nil
 }
@@ -57,13 +59,16 @@ func isText(n *node) bool { return n.typeName == "String" || n.typeName == "Null
 // escapes finds each backslash with the character after it, and captures those that ClickHouse reads as a control character or a byte.
 var escapes = regexp.MustCompile(`(?s)\\(?:([abefnrtvx0N])|.)`)
 
-// checkEscapes refuses a text such as 'C:\new', which has a backslash in PostgreSQL and a line break in ClickHouse.
+// checkEscapes refuses a text such as 'C:\new', which has a backslash in PostgreSQL and a line break in ClickHouse; and #, which is an operator there and a comment here.
 func (s *statement) checkEscapes() error {
 	if s.names([]string{"like", "ilike"}) && s.hasText(func(value string) bool { return strings.Contains(value, `\\`) }) {
 		return problem.Usage("a backslash in a pattern is read twice by ClickHouse, and once by PostgreSQL",
 			`write char(92, 92) for a backslash, as in LIKE 'C:' || char(92, 92) || '%'`)
 	}
 	for _, t := range s.tokens {
+		if t.kind == other && strings.HasPrefix(t.source, "#") {
+			return problem.Usage("ClickHouse takes # for the start of a comment", "write bitXor(a, b), or -- for a comment")
+		}
 		if t.kind != text || !strings.HasPrefix(t.source, "'") {
 			continue
 		}

@@ -123,11 +123,16 @@ func startsWith(tokens []token, sources ...string) bool {
 
 // isFollowedBy reports whether some signs come next after a token, but for blanks.
 func isFollowedBy(tokens []token, i int, signs string) bool {
-	next := i + 1
-	for next < len(tokens) && isBlank(tokens[next]) {
-		next++
+	return startsWith(tokens[following(tokens, i):], strings.Split(signs, "")...)
+}
+
+// following returns the index of the first token after i that is no blank, or else the end.
+func following(tokens []token, i int) int {
+	i++
+	for i < len(tokens) && isBlank(tokens[i]) {
+		i++
 	}
-	return startsWith(tokens[next:], strings.Split(signs, "")...)
+	return i
 }
 
 // preceding returns the index of the last token before i that is no blank. It is negative if there is none.

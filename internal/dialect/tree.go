@@ -61,6 +61,29 @@ func parseLine(line string) *node {
 // isLiteral is false of a constant that the server has worked out, which has its expression under it.
 func (n *node) isLiteral() bool { return n.kind == "CONSTANT" && len(n.children) == 0 }
 
+// isInSubquery reports whether n stands in a query that gives a function its argument.
+func (n *node) isInSubquery() bool {
+	for at := n; at.parent != nil; at = at.parent {
+		if at.kind != "QUERY" && at.kind != "UNION" {
+			continue
+		}
+		if function, _ := at.caller(); function != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// selected returns the list of what a query selects, or nil.
+func (n *node) selected() *node {
+	for _, c := range n.children {
+		if list := c.child("LIST"); c.kind == "PROJECTION" && list != nil {
+			return list
+		}
+	}
+	return nil
+}
+
 // unfolded returns the expression that a constant was worked out from, or else n.
 func (n *node) unfolded() *node {
 	if expression := n.child("EXPRESSION"); n.kind == "CONSTANT" && expression != nil {

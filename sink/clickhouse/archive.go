@@ -189,9 +189,12 @@ func BadFilter(err error, t *schema.Table) error {
 	if !Rejected(err) {
 		return err
 	}
-	fix := "write a condition that `pgsilt query` accepts on " + t.Name.View()
-	if strings.Contains(err.Error(), "out of bounds of type Date") {
-		fix = "ClickHouse's date ends in 2149, so write toDate32(x) for x::date"
+	fix := "write it in ClickHouse's SQL, with the bare names that the columns have in the view " + t.Name.View()
+	switch {
+	case strings.Contains(err.Error(), "out of bounds of type Date"):
+		fix = "ClickHouse's Date ends in 2149, so write toDate32(x)"
+	case strings.Contains(err.Error(), "Unknown table"):
+		fix = "name a view with the archive's database, as in archive.orders"
 	}
 	return problem.Usage("--where: "+Cause(err), fix)
 }

@@ -70,16 +70,20 @@ func (a *Archive) conditionColumns(ctx context.Context, t *schema.Table) dialect
 	sourceTypes, hasStandIn := map[string]dialect.SourceType{}, map[string]func() (bool, error){}
 	for _, c := range viewColumns(t) {
 		source := t.Column(c.id).Type
+		if source.Kind == schema.Array {
+			source = source.Parts[0]
+		}
 		sourceTypes[c.name] = dialect.SourceType{Name: source.Name, SQL: source.BaseSQL, IsEnum: source.Kind == schema.Enum, Labels: source.Labels}
-		hasStandIn[c.name] = sync.OnceValues(func() (bool, error) { return a.hasStandIn(ctx, t, c.id) })
+		hasStandIn[c.name] = sync.OnceValues(func() (bool, error) { return a.hasStandIn(ctx, t, c.id, source) })
 	}
 	return dialect.Columns{SourceTypes: sourceTypes, HasStandIn: func(name string) (bool, error) { return hasStandIn[name]() }}
 }
 
 // hasStandIn reports whether any version of a table's rows has a value in a column that ClickHouse would take for another.
-func (a *Archive) hasStandIn(ctx context.Context, t *schema.Table, id schema.ColumnID) (bool, error) {
+// The source type is the column's, or that of its elements.
+func (a *Archive) hasStandIn(ctx context.Context, t *schema.Table, id schema.ColumnID, source schema.Type) (bool, error) {
 	for _, layout := range t.Layouts {
-		for _, sql := range a.standInSearches(layout, id) {
+		for _, sql := range a.standInSearches(layout, id, source) {
 			if found, err := a.number(ctx, sql); found > 0 || err != nil {
 				return found > 0, err
 			}
@@ -89,12 +93,21 @@ func (a *Archive) hasStandIn(ctx context.Context, t *schema.Table, id schema.Col
 }
 
 // standInSearches returns a query for each kind of such a value that a layout can have. Each selects, as n, whether it has one.
-func (a *Archive) standInSearches(layout *schema.Layout, id schema.ColumnID) (searches []string) {
+func (a *Archive) standInSearches(layout *schema.Layout, id schema.ColumnID, source schema.Type) (searches []string) {
 	table, name := a.stored(rowsTable(layout.ID)), codec.Name(id)
 	definitions, _ := codec.Storage(layout)
-	if slices.ContainsFunc(definitions, func(d codec.Definition) bool { return d.Name == name && strings.Contains(d.Type, "Float") }) {
+	isStoredAs := func(family string) bool {
+		return slices.ContainsFunc(definitions, func(d codec.Definition) bool { return d.Name == name && strings.Contains(d.Type, family) })
+	}
+	search := func(test string) {
 		searches = append(searches, fmt.Sprintf(
-			"SELECT count() AS n FROM (SELECT 1 FROM %s WHERE arrayExists(_x -> ifNull(isNaN(_x), 0), flatten([[%s]])) LIMIT 1)", table, name))
+			"SELECT count() AS n FROM (SELECT 1 FROM %s WHERE arrayExists(_x -> ifNull(%s, 0), flatten([[%s]])) LIMIT 1)", table, test, name))
+	}
+	switch {
+	case isStoredAs("Float"):
+		search("isNaN(_x)")
+	case isStoredAs("String") && source.Kind == schema.Enum: // a tombstone can have ''
+		search("_x NOT IN (" + join(slices.Concat(source.Labels, []string{""}), literal) + ")")
 	}
 	if spill, starts := codec.StandIn(layout, id); starts != nil {
 		searches = append(searches, numeric{Spill: spill, Table: table, Prefixes: byteStrings(starts)}.render("stand-ins"))

@@ -31,7 +31,7 @@ func TestTheFunctionsThatAConditionMayUseAgree(t *testing.T) {
 		"lower(s)", "upper(s)", "trim(s)", "ltrim(s)", "rtrim(s)", "trim(BOTH 'a ' FROM s)", "replace(s, '-', '')", "s || z",
 		"extract(year FROM at)", "extract(quarter FROM d)", "extract(month FROM d)", "extract(day FROM at)", "extract(hour FROM at)", "extract(minute FROM at)",
 		"date_trunc('year', at)", "date_trunc('month', d)", "date_trunc('week', at)", "date_trunc('day', at)", "date_trunc('hour', at)",
-		"at + interval '1 month'", "d - interval '1 year'", "d + 1",
+		"at + interval '1 month'", "d - interval '1 year'", "d + 1", "at::date - 365 * 60",
 		"i::float", "m::float8", "m::numeric", "i::int8", "CAST(at AS timestamp)", "u::text::uuid", "i::text", "d::text",
 	} {
 		tests := e.Value(fmt.Sprintf(`SELECT format('id = %%s AND (%%s) %%s', id, $e$%[1]s$e$, coalesce('= ' || CASE
@@ -44,10 +44,18 @@ func TestAConditionRefusesTheOtherFunctions(t *testing.T) {
 	t.Parallel()
 	e := testenv.New(t, edges).Configure("w")
 	running(e)
+	says(t, e.Expect(2, "erase", "w", "--where", "d < toDate('2026-01-01') - 365 * 60"), "toDate32(x)")
 	checkConditions(t, e,
 		condition{"concat_ws('+', s, z) IN ('', 'a@b+y')", "arrayStringConcat", "arrayStringConcat([s, z], '+') IN ('', 'a@b+y')"},
 		condition{"regexp_replace(s, '-', '') = ' abcd-É '", "replaceRegexpOne", "replaceRegexpOne(s, '-', '') = ' abcd-É '"},
-		condition{"split_part(s, '@', 2) = 'b'", "splitByString", "splitByString('@', ifNull(s, ''))[2] = 'b'"},
+		condition{"split_part(s, '@', 2) <> 'b'", "splitByString", "if(s IS NULL, NULL, splitByString('@', ifNull(s, ''))[2]) <> 'b'"},
+		condition{"extract(dow FROM at) = 6", "% 7", "toDayOfWeek(at) % 7 = 6"},
+		condition{"id = ANY (ARRAY[1, 2])", "IN (1, 2)", "id IN (1, 2)"},
+		condition{"id # 1 = 0", "bitXor", "bitXor(id, 1) = 0"},
+		condition{"'x' || m = 'x2.500'", "the value itself", "m = 2.5"},
+		condition{written: "d < now() - interval '100 years' OR at < current_timestamp - interval '100 years'"},
+		condition{written: "d < current_date - 365 * 100 OR at < date_trunc('year', NOW ( )) - interval '100 years'"},
+		condition{written: "d < date '2026-01-01' - interval '70 years' OR at > timestamptz '2026-01-01 00:00+02' + interval '100 years'"},
 		condition{"position('@' IN s) > 0", "the text first", "positionUTF8(s, '@') > 0"},
 		condition{"s ~ '^a@'", "match(", "match(s, '^a@')"},
 		condition{"sqrt(abs(i)) = 5", `"sqrt"(`, `"sqrt"(abs(i)) = 5`},
@@ -70,6 +78,7 @@ func TestAQueryKeepsPostgreSQLsTypesAndNames(t *testing.T) {
 	for _, sql := range []string{
 		"SELECT id FROM w a WHERE NOT EXISTS (SELECT 1 FROM w AS later WHERE later.i > a.i) ORDER BY id",
 		"SELECT * FROM (SELECT w.id FROM w JOIN w b ON b.id = w.id + 1) AS pairs ORDER BY 1",
+		"SELECT count(*) FROM w WHERE d < current_date - 365 * 100 OR id IN (SELECT w.id + 4 FROM w AS w)",
 		"SELECT count(z)::numeric / count(*) FROM w",
 		"SELECT CAST(i AS float) FROM (SELECT i, 1 AS float FROM w) AS named WHERE i > 25",
 	} {

@@ -73,6 +73,7 @@ func TestALiteralMeansWhatItSays(t *testing.T) {
 		"big = 9007199254740993.0",
 		"small * 0.1 = 0.3",
 		"price = 19.99::numeric",
+		"at < TIMESTAMP '1899-12-31 23:30:00' AND valid_to IS NULL",
 		"price < '19.981'::numeric(8,3) OR share = '19.99'",
 	} {
 		sql := "SELECT id FROM contract WHERE " + condition + "\nORDER BY id"
@@ -86,7 +87,6 @@ func TestALiteralMeansWhatItSays(t *testing.T) {
 		"valid_to = DATE '9999-12-31'":                    "would change its value",
 		"valid_to = '9999-12-31'::date":                   "would change its value",
 		"valid_to = toDate32('9999-12-31')":               "would change its value",
-		"at < TIMESTAMP '1899-12-31 23:30:00'":            "would change its value",
 		"at < '2020-01-01 00:00:00.5000001'":              "finer than",
 		"valid_to = concat('9999', '-12-31')":             "would not keep its value",
 		"valid_to = (SELECT '9999-12-31')":                "two types",
