@@ -14,14 +14,15 @@ const microsecondType = "DateTime64(6, 'UTC')"
 // ownTypes has ClickHouse's types for those of PostgreSQL's that it lacks, or takes for narrower ones.
 var ownTypes = map[string]string{
 	"int2": "Int16", "int4": "Int32", "int8": "Int64", "float4": "Float32", "float8": "Float64", "float": "Float64",
-	"date": "Date32", "numeric": roundedType, "decimal": roundedType, "timestamp": microsecondType, "timestamptz": microsecondType, "uuid": "UUID",
+	"numeric": roundedType, "decimal": roundedType, "timestamp": microsecondType, "timestamptz": microsecondType, "uuid": "UUID",
 }
 
 // sizeIgnored are the types whose length or precision ClickHouse does not apply as PostgreSQL does.
 var sizeIgnored = strings.Fields("varchar char character float timestamp timestamptz")
 
-// withOwnTypes has each cast name the type that holds what PostgreSQL's does.
-func withOwnTypes(tokens []token) ([]token, error) {
+// useOwnTypes has each cast name the type that holds what PostgreSQL's does.
+func (s *statement) useOwnTypes() error {
+	tokens := s.tokens
 	for i, t := range tokens {
 		if !isName(t) || t.source == "Int8" || !isCastTarget(tokens, i) { // Int8 is ClickHouse's own, of one byte
 			continue
@@ -29,14 +30,16 @@ func withOwnTypes(tokens []token) ([]token, error) {
 		name, hasSize := strings.ToLower(t.source), isFollowedBy(tokens, i, "(")
 		switch {
 		case name == "time":
-			return nil, problem.Usage("ClickHouse reads a time of day such as '09:00' as minutes and seconds", "compare extract(hour FROM x) * 60 + extract(minute FROM x) with the minutes since midnight")
+			return problem.Usage("ClickHouse reads a time of day such as '09:00' as minutes and seconds", "compare extract(hour FROM x) * 60 + extract(minute FROM x) with the minutes since midnight")
 		case hasSize && slices.Contains(sizeIgnored, name):
-			return nil, problem.Usage(fmt.Sprintf("ClickHouse does not apply the size in a cast to %s", t.source), "leave the size out; leftUTF8(x, 3) cuts a text short")
+			return problem.Usage(fmt.Sprintf("ClickHouse does not apply the size in a cast to %s", t.source), "leave the size out; leftUTF8(x, 3) cuts a text short")
+		case name == "date" && s.isCondition:
+			tokens[i] = token{kind: other, source: "Date32"}
 		case !hasSize && ownTypes[name] != "":
 			tokens[i] = token{kind: other, source: ownTypes[name]}
 		}
 	}
-	return tokens, nil
+	return nil
 }
 
 // isCastTarget reports whether a word follows :: or the AS of a CAST.
@@ -127,9 +130,8 @@ func roundedTo(n *node) (places int, isRounded bool) {
 	if len(n.arguments()) == 1 {
 		return 0, true
 	}
-	_, digits, _ := strings.Cut(n.arguments()[1].value, "_")
-	places, err := strconv.Atoi(digits)
-	return max(places, 0), err == nil
+	asked, isKnown := n.arguments()[1].integer()
+	return max(int(asked), 0), isKnown
 }
 
 // placesOf returns how many digits an integer or a decimal has after the point.

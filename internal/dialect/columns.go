@@ -16,6 +16,8 @@ type Columns struct {
 	SourceTypes map[string]SourceType
 	// HasStandIn reports whether any version of a row has a value in a column that ClickHouse would take for another.
 	HasStandIn func(name string) (bool, error)
+	// HasEarlyFraction reports whether any has a time before 1970 with a fraction of a second.
+	HasEarlyFraction func(name string) (bool, error)
 }
 
 // SourceType is a column's type in PostgreSQL, beneath any domains. For an array it is the type of the elements.
@@ -35,19 +37,10 @@ var (
 	spelledOneWay = strings.Fields("text varchar name char refcursor bytea uuid ltree")
 )
 
-// otherTablesType stands for that of a column in a subquery. The view may have any type there as text.
-var otherTablesType = SourceType{SQL: "unknown in a subquery"}
-
 // checkColumn refuses a condition's use of a column that the views have in a type which behaves otherwise than PostgreSQL's.
 func (s *statement) checkColumn(n *node) error {
-	if !s.isCondition || n.kind != "COLUMN" {
-		return nil
-	}
 	t, known := s.columns.SourceTypes[n.name]
-	if n.isInSubquery() {
-		t, known = otherTablesType, true
-	}
-	if !known {
+	if n.kind != "COLUMN" || !known {
 		return nil
 	}
 	if err := checkNullArray(n); err != nil {
@@ -60,9 +53,9 @@ func (s *statement) checkColumn(n *node) error {
 	for function, _ := n.caller(); function != nil; function, _ = function.caller() {
 		if label, found := unknownLabel(t, function); found {
 			return problem.Usage(fmt.Sprintf("%s is no label of %s, which has %s", label, t.SQL, strings.Join(t.Labels, ", ")),
-				fmt.Sprintf("correct it; or, if the label was renamed, give both of its names, as in toString(%s) IN ('old', 'new')", n.name))
+				"correct it; or, if the label was renamed, "+bothNames(n))
 		}
-		if fix := s.mismatch(n.name, t, function); fix != "" {
+		if fix := s.mismatch(n, t, function); fix != "" {
 			return problem.Usage(fmt.Sprintf("ClickHouse does not compare %s, of type %s, as PostgreSQL does", n.name, t.SQL), fix)
 		}
 		if !function.is(choices) && !function.is(wrappers) && !function.is([]string{"nullif", "arrayelement"}) {
@@ -70,6 +63,14 @@ func (s *statement) checkColumn(n *node) error {
 		}
 	}
 	return nil
+}
+
+// bothNames is the advice for a column of an enum that has a renamed label.
+func bothNames(column *node) string {
+	if isArray(column) {
+		return fmt.Sprintf("give both of its names, as in arrayExists(x -> x IN ('old', 'new'), identity(%s))", column.name)
+	}
+	return fmt.Sprintf("give both of its names, as in toString(%s) IN ('old', 'new')", column.name)
 }
 
 var equalities = append(strings.Fields("equals notequals isdistinctfrom isnotdistinctfrom nullif has hasany hasall"), memberships...)
@@ -91,15 +92,16 @@ func unknownLabel(t SourceType, function *node) (quoted string, found bool) {
 }
 
 // mismatch says what to write instead, if a function would treat a column otherwise than PostgreSQL does.
-func (s *statement) mismatch(name string, t SourceType, function *node) (fix string) {
+func (s *statement) mismatch(column *node, t SourceType, function *node) (fix string) {
+	name := column.name
 	orders, compares := function.is(orderings), function.is(comparisons)
 	switch {
 	case t.Name == "bpchar" && (orders || compares || function.is(unpadded)):
 		return fmt.Sprintf("write trimRight(%s) to leave out its padding", name)
+	case t.Name == "citext" && compares && isArray(column):
+		return fmt.Sprintf("to ignore case, write arrayExists(x -> lower(x) = 'a', %s)", name)
 	case t.Name == "citext" && (compares || function.is([]string{"like", "notlike", "replaceall"})):
 		return fmt.Sprintf("to ignore case, write lower(%s) and the text in lower case", name)
-	case t.Name == "" && (orders || compares || function.is([]string{"like", "notlike"})):
-		return fmt.Sprintf("write toString(%s) to compare its exact text, or lower(%[1]s) to ignore case", name)
 	case t.Name == "inet" && function.is([]string{"cast"}):
 		return fmt.Sprintf("for its text without /32 or /128, write toString(%s)", name)
 	case !orders && !compares:

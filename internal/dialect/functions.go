@@ -16,14 +16,13 @@ import (
 var (
 	// agreeing give PostgreSQL's result wherever no other check refuses them.
 	agreeing = slices.Concat(byteCounters, strings.Fields(`abs sign round trunc floor ceil ceiling coalesce nullif greatest least
-		lower upper trim ltrim rtrim replace concat cardinality cast extract date_trunc now count min max`))
+		lower upper trim ltrim rtrim replace concat cardinality cast extract date_trunc now`))
 	// ownInLowerCase are ClickHouse's, though ownName does not show it.
 	ownInLowerCase = strings.Fields("has empty match hex unhex char if identity tuple today yesterday domain")
 	// ownName matches a name such as toString or JSONExtract.
 	ownName = regexp.MustCompile(`^([a-z][a-z\d]*[A-Z]|[A-Z]{2,}\d*[a-z])[A-Za-z\d]*$`)
 	// beforeBrackets are the other words that a bracket can follow.
-	beforeBrackets = strings.Fields(`and or not in between like ilike case when then else exists any all some array
-		select distinct from join on using where by having as union except intersect numeric decimal`)
+	beforeBrackets = strings.Fields(`and or not in between like ilike case when then else array from as numeric decimal`)
 	// wholeFields are the parts of a time that extract gives as whole numbers.
 	wholeFields = strings.Fields("year quarter month day hour minute")
 )
@@ -43,6 +42,10 @@ var instead = map[string]string{
 // checkNames refuses the functions, operators and clauses that may take other rows than in PostgreSQL.
 func checkNames(tokens []token) error {
 	tokens = significant(tokens)
+	// What a subquery gives can change, which would release a hold without a word.
+	if slices.ContainsFunc(tokens, func(t token) bool { return strings.EqualFold(t.source, "select") }) {
+		return problem.Usage("a condition cannot have a subquery", "find the values with `pgsilt query` or psql, and list them, as in customer_id IN (17, 42)")
+	}
 	for i, t := range tokens {
 		name, rest := strings.ToLower(t.source), tokens[i+1:]
 		for _, operator := range []string{"->>", "@>", "&&", "~"} {
@@ -58,7 +61,7 @@ func checkNames(tokens []token) error {
 		case name == "extract" && !slices.ContainsFunc(wholeFields, func(field string) bool { return startsWith(rest, "(", field) }):
 			return problem.Usage("extract may give another number than in PostgreSQL, but for "+strings.Join(wholeFields, ", "),
 				"compare the time itself; for dow, write toDayOfWeek(x) % 7")
-		case slices.Contains([]string{"any", "all", "some"}, name) && !startsWith(rest, "(", "select"):
+		case slices.Contains([]string{"any", "all", "some"}, name):
 			return problem.Usage("ClickHouse has no "+t.source+" of an array", "write id IN (1, 2) for a list, or has(tags, 'a') for an array column")
 		case !ownName.MatchString(t.source) && !slices.Contains(slices.Concat(agreeing, ownInLowerCase, beforeBrackets), name):
 			return problem.Usage(fmt.Sprintf("%s may mean something else in ClickHouse than in PostgreSQL, so the condition could take other rows", t.source),

@@ -24,7 +24,7 @@ func Query(sql string, explain Explain) (string, error) {
 	if first < 0 || !slices.Contains([]string{"SELECT", "WITH", "FROM"}, strings.ToUpper(tokens[first].source)) {
 		return sql, nil
 	}
-	return (&statement{tokens: tokens}).exact(explain)
+	return (&statement{tokens: withPresentCalled(tokens)}).exact(explain)
 }
 
 // Condition is Query for a condition, which decides what is erased or held. It also refuses what ClickHouse would work out otherwise
@@ -49,14 +49,16 @@ type ruling struct {
 	fixed bool
 }
 
-func (s *statement) exact(explain Explain) (sql string, err error) {
-	if s.tokens, err = withOwnTypes(s.tokens); err != nil {
+func (s *statement) exact(explain Explain) (string, error) {
+	if err := s.useOwnTypes(); err != nil {
 		return "", err
 	}
 	if err := s.checkWords(); err != nil {
 		return "", err
 	}
-	s.tokens = withWideMoments(s.tokens)
+	if s.isCondition {
+		s.tokens = withWideMoments(s.tokens)
+	}
 	// An exact literal changes the type of the expression around it, and so what the next one meets.
 	for changed := len(s.columns.SourceTypes) > 0 || slices.ContainsFunc(s.tokens, mayChange) || s.mayMiss(); changed; {
 		tree, err := explain(untokenize(s.tokens))
@@ -88,7 +90,7 @@ func mayChange(t token) bool {
 	case text:
 		return strings.ContainsAny(t.value, "0123456789")
 	}
-	return slices.Contains([]string{"NULL", "%", "MOD", "MODULO", ":", "CAST"}, strings.ToUpper(t.source))
+	return slices.Contains([]string{"NULL", "INTERVAL", "%", "MOD", "MODULO", ":", "CAST"}, strings.ToUpper(t.source))
 }
 
 func (s *statement) rewrite(nodes []*node) (changed bool, err error) {
@@ -97,8 +99,8 @@ func (s *statement) rewrite(nodes []*node) (changed bool, err error) {
 	}
 	s.divides = slices.ContainsFunc(nodes, func(n *node) bool { return n.is(divisions) })
 	rulings := map[int]ruling{}
-	checks := []func(*node) error{s.checkTextColumn, s.checkColumn, s.checkStandIn, s.checkOperation, s.checkList, s.checkNarrowMoment,
-		checkCast, s.checkConditionCast, s.checkTextFunction, s.checkWindow, checkCorrelated}
+	checks := []func(*node) error{s.checkTextColumn, s.checkColumn, s.checkStandIn, s.checkOperation, s.checkList,
+		s.checkNarrowMoment, s.checkTruncation, checkCast, s.checkConditionCast, s.checkTextFunction, s.checkWindow, checkCorrelated}
 	for _, n := range nodes {
 		for _, check := range checks {
 			if err := check(n); err != nil {

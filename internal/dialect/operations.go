@@ -39,9 +39,6 @@ func (s *statement) checkList(n *node) error {
 		value, list = list, value
 	}
 	switch {
-	case isNegated(n) && list.selected() != nil && strings.Contains(list.selected().children[0].typeName, "Nullable("):
-		return problem.Usage("NOT IN takes no row in PostgreSQL if its subquery gives a NULL, which ClickHouse would ignore",
-			"write NOT IN (SELECT assumeNotNull(x) FROM ... WHERE x IS NOT NULL)")
 	case isNegated(n) && list.is([]string{"array"}) && strings.Contains(list.typeName, "Nullable("):
 		return problem.Usage("ClickHouse's NOT IN takes the rows in which a column in its list is NULL", "write a <> b AND a <> c")
 	case strings.Contains(value.typeName, "Float32") && strings.Contains(list.value, "Float64_") && list.isLiteral():

@@ -14,7 +14,7 @@ import (
 
 func (s *statement) checkStandIn(n *node) error {
 	t, known := s.columns.SourceTypes[n.name]
-	if n.kind != "COLUMN" || !known || n.isInSubquery() {
+	if n.kind != "COLUMN" || !known {
 		return nil
 	}
 	function, _ := n.caller()
@@ -24,9 +24,10 @@ func (s *statement) checkStandIn(n *node) error {
 	var cause string
 	fix := fmt.Sprintf("choose the rows by other columns; or, to take them as the views show them, write identity(%s)", n.name)
 	switch {
-	case t.IsEnum && !isArray(n) && !function.is(nullTests) && !function.is([]string{"tostring"}):
-		cause = "has, in some rows, a label that has since been renamed"
-		fix = fmt.Sprintf("give both of its names, as in toString(%s) IN ('old', 'new')", n.name)
+	case t.IsEnum && isArray(n):
+		cause, fix = "has, in some rows, a label that has since been renamed, or an array that the views do not show as it is", bothNames(n)
+	case t.IsEnum && !function.is(nullTests) && !function.is([]string{"tostring"}):
+		cause, fix = "has, in some rows, a label that has since been renamed", bothNames(n)
 	case isArray(n):
 		cause = "has, in some rows, several dimensions, subscripts that do not start at 1, or an element that ClickHouse would not take as it is"
 	case strings.Contains(n.typeName, "Decimal"):

@@ -3,6 +3,7 @@ package dialect
 import (
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -61,17 +62,11 @@ func parseLine(line string) *node {
 // isLiteral is false of a constant that the server has worked out, which has its expression under it.
 func (n *node) isLiteral() bool { return n.kind == "CONSTANT" && len(n.children) == 0 }
 
-// isInSubquery reports whether n stands in a query that gives a function its argument.
-func (n *node) isInSubquery() bool {
-	for at := n; at.parent != nil; at = at.parent {
-		if at.kind != "QUERY" && at.kind != "UNION" {
-			continue
-		}
-		if function, _ := at.caller(); function != nil {
-			return true
-		}
-	}
-	return false
+// integer returns a constant's value, if the server prints it as a whole number.
+func (n *node) integer() (value int64, ok bool) {
+	_, digits, _ := strings.Cut(n.value, "_")
+	value, err := strconv.ParseInt(digits, 10, 64)
+	return value, err == nil
 }
 
 // selected returns the list of what a query selects, or nil.

@@ -193,8 +193,8 @@ func BadFilter(err error, t *schema.Table) error {
 	switch {
 	case strings.Contains(err.Error(), "out of bounds of type Date"):
 		fix = "ClickHouse's Date ends in 2149, so write toDate32(x)"
-	case strings.Contains(err.Error(), "Unknown table"):
-		fix = "name a view with the archive's database, as in archive.orders"
+	case strings.Contains(err.Error(), "of arguments of function minus"):
+		fix = "for the days between two dates, write dateDiff('day', earlier, later)"
 	}
 	return problem.Usage("--where: "+Cause(err), fix)
 }

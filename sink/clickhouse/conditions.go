@@ -65,54 +65,63 @@ func blankRow(t *schema.Table, types map[string]string) string {
 	})
 }
 
-// conditionColumns searches each column for stand-ins once at most.
+// conditionColumns makes each search of a column once at most.
 func (a *Archive) conditionColumns(ctx context.Context, t *schema.Table) dialect.Columns {
-	sourceTypes, hasStandIn := map[string]dialect.SourceType{}, map[string]func() (bool, error){}
+	type answers map[string]func() (bool, error)
+	sourceTypes, standIns, earlyFractions := map[string]dialect.SourceType{}, answers{}, answers{}
 	for _, c := range viewColumns(t) {
 		source := t.Column(c.id).Type
 		if source.Kind == schema.Array {
 			source = source.Parts[0]
 		}
 		sourceTypes[c.name] = dialect.SourceType{Name: source.Name, SQL: source.BaseSQL, IsEnum: source.Kind == schema.Enum, Labels: source.Labels}
-		hasStandIn[c.name] = sync.OnceValues(func() (bool, error) { return a.hasStandIn(ctx, t, c.id, source) })
+		standIns[c.name] = a.searchOnce(ctx, t, func(layout *schema.Layout) []string { return a.standInSearches(layout, c.id, source) })
+		earlyFractions[c.name] = a.searchOnce(ctx, t, func(layout *schema.Layout) []string {
+			return a.valueSearch(layout, c.id, "DateTime64", "toUnixTimestamp64Micro(_x) % 1000000 < 0")
+		})
 	}
-	return dialect.Columns{SourceTypes: sourceTypes, HasStandIn: func(name string) (bool, error) { return hasStandIn[name]() }}
+	return dialect.Columns{
+		SourceTypes:      sourceTypes,
+		HasStandIn:       func(name string) (bool, error) { return standIns[name]() },
+		HasEarlyFraction: func(name string) (bool, error) { return earlyFractions[name]() },
+	}
 }
 
-// hasStandIn reports whether any version of a table's rows has a value in a column that ClickHouse would take for another.
-// The source type is the column's, or that of its elements.
-func (a *Archive) hasStandIn(ctx context.Context, t *schema.Table, id schema.ColumnID, source schema.Type) (bool, error) {
-	for _, layout := range t.Layouts {
-		for _, sql := range a.standInSearches(layout, id, source) {
-			if found, err := a.number(ctx, sql); found > 0 || err != nil {
-				return found > 0, err
+// searchOnce returns a function that reports whether any search of any of a table's layouts finds a row. Each selects that as n.
+func (a *Archive) searchOnce(ctx context.Context, t *schema.Table, searches func(*schema.Layout) []string) func() (bool, error) {
+	return sync.OnceValues(func() (bool, error) {
+		for _, layout := range t.Layouts {
+			for _, sql := range searches(layout) {
+				if found, err := a.number(ctx, sql); found > 0 || err != nil {
+					return found > 0, err
+				}
 			}
 		}
-	}
-	return false, nil
+		return false, nil
+	})
 }
 
-// standInSearches returns a query for each kind of such a value that a layout can have. Each selects, as n, whether it has one.
-func (a *Archive) standInSearches(layout *schema.Layout, id schema.ColumnID, source schema.Type) (searches []string) {
-	table, name := a.stored(rowsTable(layout.ID)), codec.Name(id)
-	definitions, _ := codec.Storage(layout)
-	isStoredAs := func(family string) bool {
-		return slices.ContainsFunc(definitions, func(d codec.Definition) bool { return d.Name == name && strings.Contains(d.Type, family) })
-	}
-	search := func(test string) {
-		searches = append(searches, fmt.Sprintf(
-			"SELECT count() AS n FROM (SELECT 1 FROM %s WHERE arrayExists(_x -> ifNull(%s, 0), flatten([[%s]])) LIMIT 1)", table, test, name))
-	}
-	switch {
-	case isStoredAs("Float"):
-		search("isNaN(_x)")
-	case isStoredAs("String") && source.Kind == schema.Enum: // a tombstone can have ''
-		search("_x NOT IN (" + join(slices.Concat(source.Labels, []string{""}), literal) + ")")
+// standInSearches look for the values that ClickHouse would take for others. The source type is the column's, or that of its elements.
+func (a *Archive) standInSearches(layout *schema.Layout, id schema.ColumnID, source schema.Type) []string {
+	searches := a.valueSearch(layout, id, "Float", "isNaN(_x)")
+	if source.Kind == schema.Enum { // a tombstone can have ''
+		searches = append(searches, a.valueSearch(layout, id, "String", "_x NOT IN ('', "+join(source.Labels, literal)+")")...)
 	}
 	if spill, starts := codec.StandIn(layout, id); starts != nil {
-		searches = append(searches, numeric{Spill: spill, Table: table, Prefixes: byteStrings(starts)}.render("stand-ins"))
+		searches = append(searches, numeric{Spill: spill, Table: a.stored(rowsTable(layout.ID)), Prefixes: byteStrings(starts)}.render("stand-ins"))
 	}
 	return searches
+}
+
+// valueSearch looks for a value or an element, _x, that passes a test. It is nil unless the layout stores the column in that family of types.
+func (a *Archive) valueSearch(layout *schema.Layout, id schema.ColumnID, family, test string) []string {
+	name := codec.Name(id)
+	definitions, _ := codec.Storage(layout)
+	if !slices.ContainsFunc(definitions, func(d codec.Definition) bool { return d.Name == name && strings.Contains(d.Type, family) }) {
+		return nil
+	}
+	return []string{fmt.Sprintf("SELECT count() AS n FROM (SELECT 1 FROM %s WHERE arrayExists(_x -> ifNull(%s, 0), flatten([[%s]])) LIMIT 1)",
+		a.stored(rowsTable(layout.ID)), test, name)}
 }
 
 // queryTree has the server resolve the names and types in a SELECT.

@@ -151,24 +151,13 @@ func TestAConditionOnAnArray(t *testing.T) {
 func TestAConditionAfterALabelIsRenamed(t *testing.T) {
 	t.Parallel()
 	e := testenv.New(t, `CREATE TYPE state AS ENUM ('open', 'disputed'); CREATE TABLE w (id int PRIMARY KEY, day date, s state, past state[]);
-		INSERT INTO w VALUES (1, '2020-01-05', 'open', '{open}'), (2, '2020-01-05', 'disputed', '{open}')`).Configure("{name: w, retention: {keep: 1 month, by: day}}")
+		INSERT INTO w VALUES (1, '2020-01-05', 'open', '{open}'), (2, '2020-01-05', 'disputed', '{disputed}')`).Configure("{name: w, retention: {keep: 1 month, by: day}}")
 	e.Must(append(retainJanuary, "--yes")...)
 	require.Equal(t, "1", exportedIDs(t, e, "w", "s <> 'disputed' AND has(past, 'open')"))
 	says(t, e.Expect(2, "erase", "w", "--where", "past[1] <> 'opne'", "--execute"), "'opne' is no label")
 	e.Exec("ALTER TYPE state RENAME VALUE 'disputed' TO 'contested'")
 	says(t, e.Expect(2, "erase", "w", "--where", "s <> 'contested'", "--execute"), "both of its names")
+	says(t, e.Expect(2, "erase", "w", "--where", "has(past, 'contested')", "--execute"), "arrayExists")
 	require.Equal(t, "1", exportedIDs(t, e, "w", "toString(s) NOT IN ('disputed', 'contested')"))
-}
-
-func TestAConditionWithASubquery(t *testing.T) {
-	t.Parallel()
-	e := testenv.New(t, `CREATE EXTENSION citext; CREATE TABLE w (id int PRIMARY KEY); INSERT INTO w VALUES (1), (2), (3);
-		CREATE TABLE k (id int PRIMARY KEY, parent int, mail citext); INSERT INTO k VALUES (1, 1, 'A@x'), (2, NULL, 'a@x')`).Configure("w", "k")
-	running(e)
-	k := e.Name + ".k"
-	says(t, e.Expect(2, "erase", "w", "--where", "id IN (SELECT id FROM nowhere)"), "the archive's database")
-	says(t, e.Expect(2, "erase", "w", "--where", "id NOT IN (SELECT parent FROM "+k+")"), "assumeNotNull")
-	says(t, e.Expect(2, "erase", "w", "--where", "id IN (SELECT id FROM "+k+" WHERE mail = 'a@x')"), "lower(mail)")
-	require.Equal(t, "2\n3", exportedIDs(t, e, "w", "id NOT IN (SELECT assumeNotNull(parent) FROM "+k+" WHERE parent IS NOT NULL)"))
-	require.Equal(t, "1\n2", exportedIDs(t, e, "w", "id IN (SELECT id FROM "+k+" WHERE lower(mail) = 'a@x')"))
+	require.Equal(t, "2", exportedIDs(t, e, "w", "arrayExists(x -> x IN ('disputed', 'contested'), identity(past))"))
 }

@@ -15,7 +15,7 @@ const edges = `
 	CREATE TABLE w (id int PRIMARY KEY, i int, m numeric(12, 3), f float8, r real, s text COLLATE "und-x-icu", z text, d date, at timestamptz, u uuid);
 	INSERT INTO w VALUES
 		(1, 25, 2.5, 2.5, 19.99, ' ab-cd-É ', 'x', '2026-01-31', '2026-01-31 23:59:59.5+00', 'f0000000-0000-0000-0000-000000000001'),
-		(2, -15, -0.125, -3.5, 0.1, '', NULL, '1965-03-10', '1969-12-31 23:30:00.25+00', NULL),
+		(2, -15, -0.125, -3.5, 0.1, '', NULL, '1965-03-10', '1969-12-31 23:30:00+00', NULL),
 		(3, 123456789, 1234567.895, 1234567.89, 1, 'a@b', 'y', '2200-08-31', '2200-12-31 12:30:00+00', NULL),
 		(4, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL),
 		(5, 0, 0, 0, 0, 'ж', 'ж', '9998-12-31', '1850-06-15 09:00:00+00', NULL)`
@@ -44,6 +44,7 @@ func TestAConditionRefusesTheOtherFunctions(t *testing.T) {
 	t.Parallel()
 	e := testenv.New(t, edges).Configure("w")
 	running(e)
+	e.Exec("INSERT INTO w (id, at) VALUES (6, '1960-05-05 23:59:59.5+00')")
 	says(t, e.Expect(2, "erase", "w", "--where", "d < toDate('2026-01-01') - 365 * 60"), "toDate32(x)")
 	checkConditions(t, e,
 		condition{"concat_ws('+', s, z) IN ('', 'a@b+y')", "arrayStringConcat", "arrayStringConcat([s, z], '+') IN ('', 'a@b+y')"},
@@ -51,6 +52,8 @@ func TestAConditionRefusesTheOtherFunctions(t *testing.T) {
 		condition{"split_part(s, '@', 2) <> 'b'", "splitByString", "if(s IS NULL, NULL, splitByString('@', ifNull(s, ''))[2]) <> 'b'"},
 		condition{"extract(dow FROM at) = 6", "% 7", "toDayOfWeek(at) % 7 = 6"},
 		condition{"id = ANY (ARRAY[1, 2])", "IN (1, 2)", "id IN (1, 2)"},
+		condition{"date_trunc('day', at) = '1960-05-05'", "the start and the end", "at >= '1960-05-05' AND at < '1960-05-06'"},
+		condition{"current_date - d > 20000", "dateDiff", "dateDiff('day', d, current_date) > 20000"},
 		condition{"id # 1 = 0", "bitXor", "bitXor(id, 1) = 0"},
 		condition{"'x' || m = 'x2.500'", "the value itself", "m = 2.5"},
 		condition{written: "d < now() - interval '100 years' OR at < current_timestamp - interval '100 years'"},
@@ -75,10 +78,14 @@ func TestAQueryKeepsPostgreSQLsTypesAndNames(t *testing.T) {
 	e := testenv.New(t, edges).Configure("w")
 	running(e)
 	says(t, e.Expect(2, "query", "SELECT id FROM w WHERE NOT EXISTS (SELECT 1 FROM w AS later WHERE later.i > w.i)"), "an alias too")
+	for _, moment := range []string{"now() - INTERVAL 100 YEAR", "current_timestamp + interval '100 years'", "current_date - 365 * 100", "date '2026-01-01' - interval '70 years'"} {
+		says(t, e.Expect(2, "query", "SELECT id FROM w WHERE at < "+moment), "widen the value")
+	}
 	for _, sql := range []string{
 		"SELECT id FROM w a WHERE NOT EXISTS (SELECT 1 FROM w AS later WHERE later.i > a.i) ORDER BY id",
 		"SELECT * FROM (SELECT w.id FROM w JOIN w b ON b.id = w.id + 1) AS pairs ORDER BY 1",
-		"SELECT count(*) FROM w WHERE d < current_date - 365 * 100 OR id IN (SELECT w.id + 4 FROM w AS w)",
+		"SELECT count(*) FROM w WHERE d < current_date - 365 * 3 OR at < now() - interval '3 years' OR id IN (SELECT w.id + 4 FROM w AS w)",
+		"SELECT current_date - (now() - interval '2 days')::date",
 		"SELECT count(z)::numeric / count(*) FROM w",
 		"SELECT CAST(i AS float) FROM (SELECT i, 1 AS float FROM w) AS named WHERE i > 25",
 	} {

@@ -1,7 +1,6 @@
 package scenario
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -73,7 +72,6 @@ func TestALiteralMeansWhatItSays(t *testing.T) {
 		"big = 9007199254740993.0",
 		"small * 0.1 = 0.3",
 		"price = 19.99::numeric",
-		"at < TIMESTAMP '1899-12-31 23:30:00' AND valid_to IS NULL",
 		"price < '19.981'::numeric(8,3) OR share = '19.99'",
 	} {
 		sql := "SELECT id FROM contract WHERE " + condition + "\nORDER BY id"
@@ -87,6 +85,7 @@ func TestALiteralMeansWhatItSays(t *testing.T) {
 		"valid_to = DATE '9999-12-31'":                    "would change its value",
 		"valid_to = '9999-12-31'::date":                   "would change its value",
 		"valid_to = toDate32('9999-12-31')":               "would change its value",
+		"at < TIMESTAMP '1899-12-31 23:30:00'":            "would change its value",
 		"at < '2020-01-01 00:00:00.5000001'":              "finer than",
 		"valid_to = concat('9999', '-12-31')":             "would not keep its value",
 		"valid_to = (SELECT '9999-12-31')":                "two types",
@@ -120,11 +119,7 @@ func TestEveryWhereTakesTheRowsThatItSays(t *testing.T) {
 		says(t, e.Expect(2, append(command, "contract", "--where", "valid_to <> '2020-02-30'")...), "not a valid date")
 	}
 	says(t, e.Expect(2, "erase", "contract", "--where", "price / 1.08 > 10", "--execute"), "multiply the other side")
-
-	// A condition's own outer join gives NULLs too.
-	const unmatched = "id IN (SELECT a.id FROM %[1]s a LEFT JOIN (SELECT id + 5 AS n FROM %[1]s) b ON a.id = b.n WHERE b.n IS NOT NULL)"
-	e.Must("restore", "contract", "--where", fmt.Sprintf(unmatched, e.Name+".contract"), "--into", "joined", "--execute")
-	require.Equal(t, twin.Value("SELECT id FROM contract WHERE "+fmt.Sprintf(unmatched, "contract")), ids(e, "joined"))
+	says(t, e.Expect(2, "hold", "add", "contract", "--name", "no", "--where", "id IN (SELECT id FROM "+e.Name+".contract)"), "cannot have a subquery")
 
 	const held, erased = "price IN (19.98) OR valid_to = '0001-01-01'", "valid_to <> '9999-12-31'"
 	e.Must("hold", "add", "contract", "--name", "case", "--where", held)
