@@ -96,3 +96,16 @@ func TestARewriteDependsOnWhatALiteralMeets(t *testing.T) {
 		assert.Equal(t, c.want, got)
 	}
 }
+
+func TestWhichNamesAConditionMayCall(t *testing.T) {
+	for condition, isAllowed := range map[string]bool{
+		`toString(a) = JSONExtract(j, 'k') AND IPv4StringToNum(ip) IN (1) AND NOT (LOWER (a) = "log"(n))`: true,
+		"CAST(a AS Nullable(Int64)) = 1 AND b::DateTime64(6) < now64() AND s = 'log(n) ~ select'":         true,
+		"log(n) = 2":                false,
+		"Log /* base 10 */ (n) = 2": false,
+		"CONCAT_WS(' ', a) = 'a'":   false,
+		"EXTRACT(Epoch FROM t) > 0": false,
+	} {
+		assert.Equal(t, isAllowed, checkNames(tokenize(condition)) == nil, condition)
+	}
+}

@@ -18,11 +18,11 @@ var (
 	agreeing = slices.Concat(byteCounters, strings.Fields(`abs sign round trunc floor ceil ceiling coalesce nullif greatest least
 		lower upper trim ltrim rtrim replace concat cardinality cast extract date_trunc now`))
 	// ownInLowerCase are ClickHouse's, though ownName does not show it.
-	ownInLowerCase = strings.Fields("has empty match hex unhex char if identity tuple today yesterday domain")
+	ownInLowerCase = strings.Fields("has empty match hex unhex char if identity tuple today yesterday now64 domain")
 	// ownName matches a name such as toString or JSONExtract.
 	ownName = regexp.MustCompile(`^([a-z][a-z\d]*[A-Z]|[A-Z]{2,}\d*[a-z])[A-Za-z\d]*$`)
-	// beforeBrackets are the other words that a bracket can follow.
-	beforeBrackets = strings.Fields(`and or not in between like ilike case when then else array from as numeric decimal`)
+	// beforeBrackets are the keywords and types that a bracket can follow.
+	beforeBrackets = strings.Fields(`and or not in between like ilike case when then else array from as numeric decimal nullable datetime datetime64`)
 	// wholeFields are the parts of a time that extract gives as whole numbers.
 	wholeFields = strings.Fields("year quarter month day hour minute")
 )

@@ -30,7 +30,8 @@ func Query(sql string, explain Explain) (string, error) {
 // Condition is Query for a condition, which decides what is erased or held. It also refuses what ClickHouse would work out otherwise
 // than PostgreSQL.
 func Condition(sql string, columns Columns, explain Explain) (string, error) {
-	return (&statement{tokens: withUnicodeCase(tokenize(sql)), isCondition: true, columns: columns}).exact(explain)
+	tokens := withWideMoments(withUnicodeCase(tokenize(sql)))
+	return (&statement{tokens: tokens, isCondition: true, columns: columns}).exact(explain)
 }
 
 type statement struct {
@@ -55,9 +56,6 @@ func (s *statement) exact(explain Explain) (string, error) {
 	}
 	if err := s.checkWords(); err != nil {
 		return "", err
-	}
-	if s.isCondition {
-		s.tokens = withWideMoments(s.tokens)
 	}
 	// An exact literal changes the type of the expression around it, and so what the next one meets.
 	for changed := len(s.columns.SourceTypes) > 0 || slices.ContainsFunc(s.tokens, mayChange) || s.mayMiss(); changed; {
