@@ -7,6 +7,7 @@ SEED ?= 1
 FAULTS ?= 1002
 # The campaign's layouts run side by side as far as each has two cores. With less, the writers outrun the pipeline.
 LAYOUTS_AT_ONCE = $(shell echo $$(( ($$(nproc) + 1) / 2 )))
+LAYOUT ?= .
 RUN ?= .
 RACE_FAULTS ?= 150
 CORE := EveryKindOfChange|EveryTypeComesBack|GeneratedColumns|ADamagedArchive|AWriteBetween|RetiredRowsStay|KilledDuringThe|AGapStops|DeadlockVictim|ListedGrants|PeriodForeignKey|LosesItsIdentity
@@ -54,14 +55,14 @@ airflow: ## run the whole job on Airflow's schema, under writes; AIRFLOW=DIR hol
 	@scripts/need postgresql
 	AIRFLOW=$(abspath $(AIRFLOW)) go test -count=1 -tags airflow ./testenv/scenario -run Airflow
 
-chaos: ## run a campaign of FAULTS faults, drawn from SEED
+chaos: ## run a campaign of FAULTS faults, drawn from SEED; LAYOUT=direct runs only that third
 	@scripts/need postgresql
-	go test -count=1 -v -parallel $(LAYOUTS_AT_ONCE) -timeout 12h ./testenv/chaos -seed $(SEED) -faults $(FAULTS)
+	go test -count=1 -v -parallel $(LAYOUTS_AT_ONCE) -timeout 12h ./testenv/chaos -run 'Campaign/$(LAYOUT)' -seed $(SEED) -faults $(FAULTS)
 
 race: ## run the scenarios that match RUN, and RACE_FAULTS faults, with the race detector and a check for leaked goroutines
 	@scripts/need postgresql pgbouncer partman chromium zookeeper gcc
 	go test -race -count=1 -parallel 2 -timeout 2h ./testenv/scenario -run '$(RUN)'
-	go test -race -count=1 -parallel $(LAYOUTS_AT_ONCE) -timeout 2h ./testenv/chaos -seed $(SEED) -faults $(RACE_FAULTS)
+	go test -race -count=1 -parallel $(LAYOUTS_AT_ONCE) -timeout 2h ./testenv/chaos -run 'Campaign/$(LAYOUT)' -seed $(SEED) -faults $(RACE_FAULTS)
 
 huge: ## pass transactions of 10 million rows to a slow archive
 	@scripts/need postgresql
