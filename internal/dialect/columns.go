@@ -68,7 +68,7 @@ func (s *statement) checkColumn(n *node) error {
 // bothNames is the advice for a column of an enum that has a renamed label.
 func bothNames(column *node) string {
 	if isArray(column) {
-		return fmt.Sprintf("give both of its names, as in arrayExists(x -> x IN ('old', 'new'), identity(%s))", column.name)
+		return fmt.Sprintf("give both of its names, as in notEmpty(%s) AND arrayExists(x -> x IN ('old', 'new'), identity(%[1]s))", column.name)
 	}
 	return fmt.Sprintf("give both of its names, as in toString(%s) IN ('old', 'new')", column.name)
 }

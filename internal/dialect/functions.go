@@ -39,12 +39,14 @@ var instead = map[string]string{
 	"~":              "write match(text, 'pattern'); for ~* begin the pattern with (?i), and for !~ put NOT before it",
 }
 
+// errSubquery refuses to read a table. What it gives can change, which would release a hold without a word.
+var errSubquery = problem.Usage("a condition cannot have a subquery", "find the values with `pgsilt query` or psql, and list them, as in customer_id IN (17, 42)")
+
 // checkNames refuses the functions, operators and clauses that may take other rows than in PostgreSQL.
 func checkNames(tokens []token) error {
 	tokens = significant(tokens)
-	// What a subquery gives can change, which would release a hold without a word.
 	if slices.ContainsFunc(tokens, func(t token) bool { return strings.EqualFold(t.source, "select") }) {
-		return problem.Usage("a condition cannot have a subquery", "find the values with `pgsilt query` or psql, and list them, as in customer_id IN (17, 42)")
+		return errSubquery
 	}
 	for i, t := range tokens {
 		name, rest := strings.ToLower(t.source), tokens[i+1:]

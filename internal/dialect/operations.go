@@ -29,7 +29,7 @@ func (s *statement) checkOperation(n *node) error {
 
 func isNoInteger(n *node) bool { return bitsOf(n) == 0 }
 
-// checkList refuses a condition's IN where ClickHouse treats a NULL or a real otherwise.
+// checkList refuses a condition's IN where it names a table, or ClickHouse treats a NULL or a real otherwise.
 func (s *statement) checkList(n *node) error {
 	if !s.isCondition || !n.is(memberships) && !n.is([]string{"has"}) {
 		return nil
@@ -39,6 +39,8 @@ func (s *statement) checkList(n *node) error {
 		value, list = list, value
 	}
 	switch {
+	case slices.Contains([]string{"TABLE", "TABLE_FUNCTION", "QUERY", "UNION"}, list.kind):
+		return errSubquery
 	case isNegated(n) && list.is([]string{"array"}) && strings.Contains(list.typeName, "Nullable("):
 		return problem.Usage("ClickHouse's NOT IN takes the rows in which a column in its list is NULL", "write a <> b AND a <> c")
 	case strings.Contains(value.typeName, "Float32") && strings.Contains(list.value, "Float64_") && list.isLiteral():

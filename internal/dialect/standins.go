@@ -18,6 +18,11 @@ func (s *statement) checkStandIn(n *node) error {
 		return nil
 	}
 	function, _ := n.caller()
+	if t.IsEnum && function.is([]string{"identity"}) { // it accepts that NULL reads as empty, and says nothing of old labels
+		if function, _ = function.caller(); function.is([]string{"arrayexists"}) {
+			return nil
+		}
+	}
 	if function == nil || function.is([]string{"identity", "isnan", "empty", "notempty"}) {
 		return nil
 	}

@@ -157,7 +157,7 @@ func TestAConditionAfterALabelIsRenamed(t *testing.T) {
 	says(t, e.Expect(2, "erase", "w", "--where", "past[1] <> 'opne'", "--execute"), "'opne' is no label")
 	e.Exec("ALTER TYPE state RENAME VALUE 'disputed' TO 'contested'")
 	says(t, e.Expect(2, "erase", "w", "--where", "s <> 'contested'", "--execute"), "both of its names")
-	says(t, e.Expect(2, "erase", "w", "--where", "has(past, 'contested')", "--execute"), "arrayExists")
+	says(t, e.Expect(2, "erase", "w", "--where", "notEmpty(past) AND NOT has(identity(past), 'contested')", "--execute"), "arrayExists")
 	require.Equal(t, "1", exportedIDs(t, e, "w", "toString(s) NOT IN ('disputed', 'contested')"))
-	require.Equal(t, "2", exportedIDs(t, e, "w", "arrayExists(x -> x IN ('disputed', 'contested'), identity(past))"))
+	require.Equal(t, "2", exportedIDs(t, e, "w", "notEmpty(past) AND arrayExists(x -> x IN ('disputed', 'contested'), identity(past))"))
 }

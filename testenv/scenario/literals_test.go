@@ -119,7 +119,9 @@ func TestEveryWhereTakesTheRowsThatItSays(t *testing.T) {
 		says(t, e.Expect(2, append(command, "contract", "--where", "valid_to <> '2020-02-30'")...), "not a valid date")
 	}
 	says(t, e.Expect(2, "erase", "contract", "--where", "price / 1.08 > 10", "--execute"), "multiply the other side")
-	says(t, e.Expect(2, "hold", "add", "contract", "--name", "no", "--where", "id IN (SELECT id FROM "+e.Name+".contract)"), "cannot have a subquery")
+	for _, reading := range []string{"id IN (SELECT id FROM " + e.Name + ".contract)", "id IN system.one"} {
+		says(t, e.Expect(2, "hold", "add", "contract", "--name", "no", "--where", reading), "cannot have a subquery")
+	}
 
 	const held, erased = "price IN (19.98) OR valid_to = '0001-01-01'", "valid_to <> '9999-12-31'"
 	e.Must("hold", "add", "contract", "--name", "case", "--where", held)
